@@ -1,0 +1,161 @@
+"""The primitives, and the graph that gives each of their values an address.
+
+A node computes a matrix of `rows` × `width` values; typically a row is a pixel and its lanes are
+the channels. Each row reads a few *taps*, whose addresses stand in the node's table. Strides,
+padding, upsampling and the number of dimensions are all in that table, so the engine knows none.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from roitest.arrays import Floats, Indices
+from roitest.errors import LimitError
+from roitest.limits import MAX_UNITS, require_memory
+
+ZERO = 0
+"""The address that reads as zero in every lane, such as a convolution's padding."""
+
+PLANES = 3
+"""The engine keeps a centre, a slope and a radius for each value."""
+
+
+class Kind(IntEnum):
+    CONSTANT = 0
+    INPUT = 1
+    LINEAR = 2  # all that the taps read, times a matrix
+    SUM = 3  # a weighted sum of the taps, lane by lane
+    MAX = 4  # the largest tap, lane by lane
+    PRODUCT = 5  # tap 0 · tap 1 + tap 2 · tap 3 + ..., lane by lane
+    SMOOTH = 6  # a function of the only tap
+
+
+class Smooth(IntEnum):
+    """Each is monotone wherever it is continuous."""
+
+    EXP = 0
+    LOG = 1
+    POWER = 2
+    SIGMOID = 3
+    TANH = 4
+    ERF = 5
+    SOFTPLUS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    kind: Kind
+    width: int
+    table: Indices
+    """rows × taps: the address at which each tap starts."""
+    runs: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
+    """How many consecutive values each tap reads. Lane by lane, a run of 1 is broadcast."""
+    weights: Floats = field(default_factory=lambda: np.zeros((1, 1, 1)))
+    """LINEAR: 1 × values read × width. SUM: rows × taps × width. Axes of length 1 broadcast."""
+    bias: Floats = field(default_factory=lambda: np.zeros((1, 1)))
+    """rows × width, broadcast likewise. A CONSTANT is its bias."""
+    leak: float = 1.0
+    """LINEAR and SUM end in max(y, leak · y): 1 does nothing, 0 is ReLU, −1 the absolute value."""
+    function: Smooth = Smooth.EXP
+    exponent: float = 1.0
+
+    @property
+    def rows(self) -> int:
+        return len(self.table)
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.width
+
+    @property
+    def is_affine(self) -> bool:
+        return self.kind in (Kind.LINEAR, Kind.SUM) and self.leak == 1
+
+
+def no_taps(rows: int) -> Indices:
+    return np.empty((rows, 0), np.int32)
+
+
+class Graph:
+    """An append-only list of nodes, in the order of evaluation. Node 0 owns `ZERO`."""
+
+    def __init__(self) -> None:
+        self.nodes = [Node(Kind.CONSTANT, 1, no_taps(1))]
+        self.bases = [ZERO]
+        self.log_softmax_classes: dict[int, int] = {}
+        """The nodes that subtract a softmax's normaliser, with its number of classes."""
+        self._table_bytes = 0
+        self._sources: dict[int, list[int]] = {}
+
+    def add(self, node: Node) -> int:
+        """Append a node and return the address of its first value."""
+        # The spare address keeps a run of consecutive addresses within one node.
+        base = self.bases[-1] + self.nodes[-1].size + 1
+        if base + node.size > MAX_UNITS:
+            raise LimitError(
+                f"The network has over {MAX_UNITS:,} values at this image size. "
+                'Crop the image, or use method="split".'
+            )
+        self._table_bytes += node.table.nbytes
+        self.require_room(node.size, taps=0)
+        self.nodes.append(node)
+        self.bases.append(base)
+        self.__dict__.pop("_base_array", None)
+        return base
+
+    def require_room(self, values: int, taps: int) -> None:
+        """Refuse, before anything is built, a layer that could not be evaluated."""
+        # Tables exist twice: here and in the compiled program.
+        tables = 2 * (self._table_bytes + 4 * taps)
+        require_memory(tables + 8 * PLANES * values, "The network at this image size")
+
+    def fork(self) -> Graph:
+        """A copy that can grow without changing this graph. The nodes are shared."""
+        copy = Graph()
+        copy.nodes, copy.bases = list(self.nodes), list(self.bases)
+        copy.log_softmax_classes = dict(self.log_softmax_classes)
+        copy._table_bytes, copy._sources = self._table_bytes, dict(self._sources)
+        return copy
+
+    @cached_property
+    def _base_array(self) -> Indices:
+        return np.array(self.bases, np.int32)
+
+    def owner(self, address: Indices) -> Indices:
+        """The number of the node that holds each address."""
+        return np.searchsorted(self._base_array, address, side="right") - 1
+
+    def owners(self, address: Indices) -> list[int]:
+        """The nodes that hold any of these addresses, `ZERO` aside."""
+        if not address.any():
+            return []
+        last = int(self.owner(address.max()))
+        elsewhere = address[(address < self.bases[last]) & (address != ZERO)]
+        return [*np.flatnonzero(np.bincount(self.owner(elsewhere))).tolist(), last]
+
+    def sources(self, number: int) -> list[int]:
+        """The nodes that node `number` reads."""
+        if number not in self._sources:
+            self._sources[number] = self.owners(self.nodes[number].table)
+        return self._sources[number]
+
+    def ancestors(self, address: Indices) -> list[int]:
+        """The nodes needed to compute these addresses, in the order of evaluation."""
+        needed = set(self.owners(address))
+        for number in range(len(self.nodes) - 1, 0, -1):
+            if number in needed:
+                needed.update(self.sources(number))
+        return sorted(needed)
+
+    def relocate(self, address: Indices, bases: dict[int, int]) -> Indices:
+        """The same values' addresses once each of their owners starts at a new base."""
+        moved = address.astype(np.int32)
+        for number, base in bases.items():
+            start = self.bases[number]
+            held = (address >= start) & (address < start + self.nodes[number].size)
+            np.add(moved, base - start, out=moved, where=held)
+        return moved

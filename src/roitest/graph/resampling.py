@@ -1,0 +1,58 @@
+"""Interpolation along one axis, given where each output lies among the inputs."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from roitest.arrays import Array, Floats
+from roitest.graph.tensor import Tensor
+from roitest.graph.windows import filter_axis
+
+
+def triangle(distance: Floats) -> Floats:
+    return np.maximum(1 - distance, 0.0)
+
+
+def cubic(a: float) -> Callable[[Floats], Floats]:
+    """Keys' cubic convolution kernel."""
+
+    def weight(d: Floats) -> Floats:
+        inner, outer = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+        return np.where(d <= 1, inner, np.where(d < 2, outer, 0.0))
+
+    return weight
+
+
+def interpolate(
+    x: Tensor,
+    axis: int,
+    coordinates: Array,
+    kernel: Callable[[Floats], Floats] = triangle,
+    reach: float = 1.0,
+    widening: float = 1.0,
+    exclude_outside: bool = False,
+) -> Tensor:
+    """`kernel` is zero beyond `reach`. Widening it is antialiasing. The edges are repeated."""
+    length, taps = x.shape[axis], math.ceil(reach * widening)
+    reads = np.floor(coordinates).astype(int)[:, None] + np.arange(1 - taps, taps + 1)
+    weights = kernel(np.abs(reads - coordinates[:, None]) / widening)
+    if exclude_outside:
+        weights[(reads < 0) | (reads >= length)] = 0
+    totals = weights.sum(axis=1, keepdims=True)
+    weights /= np.where(totals == 0, 1.0, totals)
+    return filter_axis(x, axis, np.clip(reads, 0, length - 1), weights)
+
+
+def nearest(x: Tensor, axis: int, positions: Array) -> Tensor:
+    return x.at(np.take(x.address, positions.astype(int), axis=axis, mode="clip"))
+
+
+def resized(x: Tensor, axis: int, length: int, smoothly: bool) -> Tensor:
+    """As PyTorch's `interpolate` does without `align_corners`: linear, or nearest-exact."""
+    if x.shape[axis] == length:
+        return x
+    centres = (np.arange(length) + 0.5) * x.shape[axis] / length
+    if smoothly and x.shape[axis] > 1:
+        return interpolate(x, axis, np.clip(centres - 0.5, 0, x.shape[axis] - 1))
+    return nearest(x, axis, np.floor(centres))

@@ -1,0 +1,1 @@
+"""Statistics on intervals and noise. Imports neither onnx nor numba."""

@@ -1,0 +1,106 @@
+"""P-values of a normal statistic truncated to a set that may be only partly known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, TypeAlias, get_args
+
+from roitest.arrays import Interval
+from roitest.stats.normal import log_add, log_mass
+
+Alternative: TypeAlias = Literal["two-sided", "greater", "less", "equal-tailed"]
+ALTERNATIVES: tuple[str, ...] = get_args(Alternative)
+
+Masses: TypeAlias = list[float]
+"""The log masses of the values less extreme than the statistic, and of those more extreme."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """How extreme is `statistic` for a normal of this mean? Both are in standard errors."""
+
+    statistic: float
+    alternative: Alternative = "two-sided"
+    mean: float = 0.0
+
+    @property
+    def cuts(self) -> tuple[float, ...]:
+        """The points at which values turn from less extreme to more extreme, in order."""
+        if self.alternative != "two-sided":
+            return (self.statistic,)
+        return tuple(sorted({self.statistic, 2 * self.mean - self.statistic}))
+
+    def is_extreme(self, low: float, high: float) -> bool:
+        """For an interval that holds no cut. Equal tails count the side away from the mean."""
+        if self.alternative == "two-sided":
+            cuts = self.cuts
+            return high <= cuts[0] or low >= cuts[-1]
+        if self.alternative == "equal-tailed":
+            return (low >= self.statistic) == (self.statistic >= self.mean)
+        return (low >= self.statistic) == (self.alternative == "greater")
+
+    def log_mass(self, low: float, high: float) -> float:
+        """Up to a constant that is the same for every interval."""
+        return log_mass(low - self.mean, high - self.mean, pivot=self.statistic - self.mean)
+
+    def split(self, low: float, high: float) -> Iterator[Interval]:
+        return pairwise([low, *(cut for cut in self.cuts if low < cut < high), high])
+
+    def masses(self, intervals: Iterable[Interval]) -> Masses:
+        totals = [-math.inf, -math.inf]
+        for interval in intervals:
+            for low, high in self.split(*interval):
+                side = 1 if self.is_extreme(low, high) else 0
+                totals[side] = log_add(totals[side], self.log_mass(low, high))
+        return totals
+
+    def log_bounds(self, inside: Masses, undecided: Masses) -> Interval:
+        """Bounds on log p, from counting the undecided mass against it and then for it."""
+        least, most = _share_bounds(inside, undecided)
+        if self.alternative != "equal-tailed":
+            return least, most
+        other_least, other_most = _share_bounds(inside[::-1], undecided[::-1])
+        doubled = math.log(2) + min(least, other_least), math.log(2) + min(most, other_most)
+        return min(doubled[0], 0.0), min(doubled[1], 0.0)
+
+    def log_pvalue_bounds(
+        self, inside: Iterable[Interval], undecided: Iterable[Interval] = ()
+    ) -> Interval:
+        return self.log_bounds(self.masses(inside), self.masses(undecided))
+
+    def naive_pvalue(self) -> float:
+        return math.exp(self.log_pvalue_bounds([(-math.inf, math.inf)])[1])
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """When bounds on a p-value are close enough."""
+
+    rtol: float = 1e-3
+    atol: float = 0.0
+
+    def is_met(self, log_lower: float, log_upper: float) -> bool:
+        log_atol = math.log(self.atol) if self.atol > 0 else -math.inf
+        return log_upper <= log_add(log_atol, math.log1p(self.rtol) + log_lower)
+
+
+def merged(intervals: Iterable[Interval]) -> list[Interval]:
+    """The same set as disjoint intervals in order."""
+    result: list[Interval] = []
+    for low, high in sorted(intervals):
+        if result and low <= result[-1][1]:
+            result[-1] = (result[-1][0], max(high, result[-1][1]))
+        else:
+            result.append((low, high))
+    return result
+
+
+def _share_bounds(inside: Masses, undecided: Masses) -> Interval:
+    """Bounds on the log of the extreme side's share. A set of no mass is the statistic alone."""
+    most_mild, most_extreme = log_add(inside[0], undecided[0]), log_add(inside[1], undecided[1])
+    least = 0.0 if most_mild == -math.inf else -log_add(0.0, most_mild - inside[1])
+    most = 0.0 if inside[0] == -math.inf else -log_add(0.0, inside[0] - most_extreme)
+    return least, most

@@ -1,0 +1,143 @@
+"""Vectors of eight float64 values for numba, which LLVM maps onto any processor's registers.
+
+numba's own vectoriser cannot keep a block of sums in registers, and that is where a
+convolution's speed lies. Nothing here checks bounds, and the functions exist only in kernels.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from roitest.arrays import Array, Floats
+
+LANES = 8
+
+
+class Flags(Protocol):
+    def __or__(self, other: Flags) -> Flags: ...
+
+
+class Lanes(Protocol):
+    def __add__(self, other: Lanes) -> Lanes: ...
+    def __sub__(self, other: Lanes) -> Lanes: ...
+    def __mul__(self, other: Lanes) -> Lanes: ...
+    def __truediv__(self, other: Lanes) -> Lanes: ...
+    def __ge__(self, other: Lanes) -> Flags: ...
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, name: str, element: Any) -> None:
+        self.llvm = ir.VectorType(element, LANES)
+        super().__init__(name)
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+register_model(_VectorType)(_VectorModel)
+_LANES = _VectorType("Lanes", ir.DoubleType())
+_FLAGS = _VectorType("Flags", ir.IntType(1))
+_INT32 = ir.IntType(32)
+
+
+def _instruction(result: Any, emit: Callable[..., Any], arity: int) -> Any:
+    """A numba function whose body is `emit(builder, *arguments)`. Arrays arrive as pointers."""
+
+    def typed(*argument_types: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            unwrapped = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(signature.args, arguments, strict=True)
+            ]
+            return emit(builder, *unwrapped) or context.get_dummy_value()
+
+        widened = [types.int64 if isinstance(t, types.Integer) else t for t in argument_types]
+        return result(*widened), generate
+
+    by_arity = {
+        1: lambda _, a: typed(a),
+        2: lambda _, a, b: typed(a, b),
+        3: lambda _, a, b, c: typed(a, b, c),
+    }
+    return intrinsic(by_arity[arity])
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    signature = ir.FunctionType(_LANES.llvm, [_LANES.llvm] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f64")
+    return builder.call(function, vectors)
+
+
+def _element(builder: Any, data: Any, index: Any) -> Any:
+    return builder.gep(data, [index], inbounds=True)
+
+
+def _vector_at(builder: Any, data: Any, index: Any) -> Any:
+    return builder.bitcast(_element(builder, data, index), _LANES.llvm.as_pointer())
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_LANES.llvm(ir.Undefined), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+
+
+def _store(builder: Any, data: Any, index: Any, vector: Any) -> None:
+    builder.store(vector, _vector_at(builder, data, index), align=8)
+
+
+def _all_set(builder: Any, flags: Any) -> Any:
+    return builder.icmp_unsigned(
+        "==", builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(LANES)(-1)
+    )
+
+
+def _operator(symbol: Any, operand: _VectorType, result: _VectorType, emit: Any) -> None:
+    instruction = _instruction(result, emit, 2)
+
+    def choose(a: Any, b: Any) -> Any:
+        return (lambda a, b: instruction(a, b)) if a == b == operand else None
+
+    choose.__annotations__.clear()  # numba compares this signature with the lambda's
+    overload(symbol, jit_options={"forceinline": True, "_nrt": False})(choose)
+
+
+_operator(operator.add, _LANES, _LANES, ir.IRBuilder.fadd)
+_operator(operator.sub, _LANES, _LANES, ir.IRBuilder.fsub)
+_operator(operator.mul, _LANES, _LANES, ir.IRBuilder.fmul)
+_operator(operator.truediv, _LANES, _LANES, ir.IRBuilder.fdiv)
+_operator(operator.ge, _LANES, _FLAGS, lambda b, x, y: b.fcmp_ordered(">=", x, y))
+_operator(operator.or_, _FLAGS, _FLAGS, ir.IRBuilder.or_)
+
+spread: Callable[[float], Lanes] = _instruction(_LANES, _spread, 1)
+load: Callable[[Floats, int], Lanes] = _instruction(
+    _LANES, lambda b, data, i: b.load(_vector_at(b, data, i), align=8), 2
+)
+load_spread: Callable[[Floats, int], Lanes] = _instruction(
+    _LANES, lambda b, data, i: _spread(b, b.load(_element(b, data, i))), 2
+)
+load_index: Callable[[Array, int], int] = _instruction(
+    types.int64, lambda b, data, i: b.sext(b.load(_element(b, data, i)), ir.IntType(64)), 2
+)
+store: Callable[[Floats, int, Lanes], None] = _instruction(types.none, _store, 3)
+lane: Callable[[Lanes, int], float] = _instruction(types.float64, ir.IRBuilder.extract_element, 2)
+magnitude: Callable[[Lanes], Lanes] = _instruction(_LANES, lambda b, x: _call(b, "fabs", x), 1)
+multiply_add: Callable[[Lanes, Lanes, Lanes], Lanes] = _instruction(
+    _LANES, lambda b, x, y, z: _call(b, "fmuladd", x, y, z), 3
+)
+larger: Callable[[Lanes, Lanes], Lanes] = _instruction(
+    _LANES, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), 2
+)
+"""The second argument wherever either is NaN."""
+where: Callable[[Flags, Lanes, Lanes], Lanes] = _instruction(_LANES, ir.IRBuilder.select, 3)
+all_set: Callable[[Flags], bool] = _instruction(types.boolean, _all_set, 1)

@@ -1,0 +1,184 @@
+"""A graph packed into the flat arrays that the kernels read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from roitest.arrays import Array, Floats, Indices
+from roitest.engine.kernels import NODE
+from roitest.engine.lanes import LANES
+from roitest.graph.nodes import PLANES, Graph, Kind, Node
+from roitest.graph.tensor import Tensor
+from roitest.limits import require_memory
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """The rows of each node that some outputs depend on."""
+
+    rows: Indices
+    steps: Indices
+    """Node number, first and last position in `rows`."""
+    cost: int
+    """Roughly, the multiply-adds for one plane."""
+
+
+class Program:
+    """Computes `outputs`. It holds no image, so threads can share it."""
+
+    def __init__(self, outputs: Tensor) -> None:
+        graph = outputs.graph
+        needed = graph.ancestors(outputs.address)
+        bases, self.plane = _allocate(graph, needed, kept=graph.owners(outputs.address))
+        computed = [number for number in needed if graph.nodes[number].kind != Kind.CONSTANT]
+        tables = sum(graph.nodes[number].table.nbytes for number in computed)
+        require_memory(8 * PLANES * self.plane + 2 * tables, "The network at this image size")
+
+        def relocated(address: Indices, owners: list[int]) -> Indices:
+            return graph.relocate(address, {number: bases[number] for number in owners})
+
+        self.outputs = relocated(outputs.address, graph.owners(outputs.address)).ravel()
+        self.constants = [
+            (bases[number], graph.nodes[number].bias.ravel())
+            for number in needed
+            if graph.nodes[number].kind == Kind.CONSTANT
+        ]
+        self.is_piecewise_linear = not any(
+            graph.nodes[number].kind in (Kind.PRODUCT, Kind.SMOOTH) for number in needed
+        )
+        self.nodes = np.zeros(len(computed), NODE)
+        indices, numbers = _Pool(np.int32), _Pool(np.float64)
+        for record, number in zip(self.nodes, computed, strict=True):
+            node = graph.nodes[number]
+            record["base"] = bases[number]
+            record["table"] = indices.add(relocated(node.table, graph.sources(number)))
+            record["runs"] = indices.add(node.runs)
+            for name, value in _describe(node, numbers).items():
+                record[name] = value
+        self.indices, self.numbers = indices.pack(), numbers.pack()
+        self.total_rows = int(self.nodes["rows"].sum())
+        self.spare_memory: list[Floats] = []
+        """Working memory that finished tests handed back, which saves its page faults."""
+
+    @cached_property
+    def everything(self) -> Cone:
+        counts = self.nodes["rows"]
+        ends = np.cumsum(counts)
+        rows = np.concatenate([np.arange(count, dtype=np.int32) for count in (0, *counts)])
+        steps = np.stack([np.arange(len(counts)), ends - counts, ends], axis=1)
+        return Cone(rows, steps, int(counts @ self.nodes["cost"]))
+
+    def new_memory(self) -> Floats:
+        memory = aligned_zeros(PLANES * self.plane, np.float64)
+        for base, values in self.constants:
+            memory[base : base + len(values)] = values
+        return memory
+
+
+def aligned_zeros(size: int, dtype: type) -> Array:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    padded: Array = np.zeros(size + 64, dtype)
+    start = -padded.ctypes.data % 64 // padded.itemsize
+    return padded[start : start + size]
+
+
+def _whole_vectors(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
+class _Pool:
+    """Many arrays laid end to end."""
+
+    def __init__(self, dtype: type) -> None:
+        self._dtype = dtype
+        self._parts: list[tuple[int, Array]] = []
+        self._size = 0
+
+    def add(self, array: Array) -> int:
+        start = self._size
+        self._parts.append((start, array))
+        self._size += _whole_vectors(array.size)
+        return start
+
+    def pack(self) -> Array:
+        packed = aligned_zeros(self._size + LANES, self._dtype)
+        while self._parts:
+            start, array = self._parts.pop()
+            packed[start : start + array.size].reshape(array.shape)[...] = array
+        return packed
+
+
+def _describe(node: Node, numbers: _Pool) -> dict[str, float]:
+    taps, depth, vectors = len(node.runs), int(node.runs.sum()), _whole_vectors(node.width)
+    fields: dict[str, float] = {
+        "kind": node.kind,
+        "rows": node.rows,
+        "width": node.width,
+        "taps": taps,
+        "depth": depth,
+        "function": node.function,
+        "exponent": node.exponent,
+        "leak": node.leak,
+    }
+    if node.kind == Kind.LINEAR:
+        padded = np.zeros((depth, vectors))
+        padded[:, : node.width] = node.weights[0]
+        slabs = padded.reshape(depth, -1, LANES).swapaxes(0, 1)
+        return fields | {
+            "weights": numbers.add(slabs),
+            "magnitudes": numbers.add(np.abs(slabs)),
+            "bias": numbers.add(np.broadcast_to(node.bias, (1, node.width))),
+            "cost": (depth + 8) * vectors,
+        }
+    per_row, per_tap, per_lane = _strides(node.weights)
+    bias_row, bias_lane = _strides(node.bias)
+    costs = {Kind.INPUT: 4 * node.width, Kind.SMOOTH: 100 * node.width}
+    return fields | {
+        "weights": numbers.add(node.weights),
+        "weights_row": per_row,
+        "weights_tap": per_tap,
+        "weights_lane": per_lane,
+        "bias": numbers.add(node.bias),
+        "bias_row": bias_row,
+        "bias_lane": bias_lane,
+        "cost": costs.get(node.kind, 4 * (taps + 1) * vectors),
+    }
+
+
+def _strides(array: Floats) -> list[int]:
+    """Strides in C order, and 0 along the axes that broadcast."""
+    return [
+        int(np.prod(array.shape[axis + 1 :])) if length > 1 else 0
+        for axis, length in enumerate(array.shape)
+    ]
+
+
+def _allocate(graph: Graph, needed: list[int], kept: list[int]) -> tuple[dict[int, int], int]:
+    """Give each node a place, reusing that of nodes whose last reader has run."""
+    last_reader = {source: number for number in needed for source in graph.sources(number)}
+    last_reader |= dict.fromkeys(kept, len(graph.nodes))
+    # `ZERO` must read as zero along the longest run.
+    end = _whole_vectors(max((int(graph.nodes[n].runs.max(initial=1)) for n in needed), default=1))
+    end += LANES
+    bases = {}
+    for number in needed:
+        if graph.nodes[number].kind == Kind.CONSTANT:
+            bases[number], end = end, end + _whole_vectors(graph.nodes[number].size)
+    first_free = end
+    live: list[tuple[int, int, int]] = []
+    for number in needed:
+        if number in bases:
+            continue
+        live = sorted(place for place in live if last_reader[place[2]] >= number)
+        start, size = first_free, _whole_vectors(graph.nodes[number].size) + LANES
+        for taken_from, taken_to, _ in live:
+            if start + size <= taken_from:
+                break
+            start = taken_to
+        bases[number], end = start, max(end, start + size)
+        live.append((start, start + size, number))
+    # Planes a whole number of pages apart would compete for the same cache sets.
+    return bases, (end // 512 + 1) * 512 + 21 * LANES

@@ -1,0 +1,173 @@
+"""Turns bands into proofs that a stretch of the line is inside or outside the truncation set.
+
+A selection is a list of conditions, each on one output of the program: positive, or not.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from roitest.arrays import Array, Bools, Floats, Indices, Interval
+from roitest.engine.evaluator import Evaluator
+from roitest.engine.jit import kernel
+from roitest.engine.program import Cone
+
+# Besides the region, a survey looks at this many of the other pixels nearest to zero.
+WATCHED_OTHERS = 48
+
+
+class Conditions(NamedTuple):
+    """Each required output must stay on the side of zero where it was observed."""
+
+    observed: Floats
+    required: Bools | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Some of the conditions, with the work it takes to evaluate them."""
+
+    members: Indices
+    cone: Cone
+
+
+class End(NamedTuple):
+    """The condition that looks most broken at one end of a stretch."""
+
+    suspect: int
+    excess: float
+    """How far its mid-line is on the wrong side, in radii: over 1 is proof, negative is slack."""
+
+
+class Report(NamedTuple):
+    """What one pass proved. Empty intervals have their ends in the wrong order."""
+
+    inside: Interval
+    """Where every condition of the group holds."""
+    possible: Interval
+    """The rest of the stretch breaks some condition."""
+    ends: tuple[End, End]
+    holds: Floats
+    """2 × members: where each condition is proven to hold."""
+
+
+class Prover:
+    """Positions on the line are in standard errors, with the observed image at `origin`."""
+
+    def __init__(self, evaluator: Evaluator, conditions: Conditions, origin: float) -> None:
+        self.evaluator = evaluator
+        self.origin = origin
+        self.passes = 0
+        required = conditions.required
+        self._margins = conditions.observed
+        self._above = self._margins > 0
+        if required is None:
+            members = np.arange(len(self._above), dtype=np.int32)
+            self.everything = Group(members, evaluator.program.everything)
+        else:
+            self.everything = self.group(np.flatnonzero(required).astype(np.int32))
+
+    def group(self, members: Indices) -> Group:
+        return Group(members, self.evaluator.cone(self.evaluator.program.outputs[members]))
+
+    def single(self, member: int) -> Group:
+        return self.group(np.array([member], np.int32))
+
+    def prove(self, group: Group, low: float, high: float) -> Report:
+        evaluator = self.evaluator
+        evaluator.run(group.cone, (low + high) / 2 - self.origin, (high - low) / 2)
+        self.passes += 1
+        holds = np.empty((2, len(group.members)))
+        inside, possible, at_low, at_high = _decide(
+            evaluator.memory,
+            evaluator.program.plane,
+            evaluator.program.outputs,
+            self._above,
+            group.members,
+            low,
+            high,
+            holds,
+        )
+        return Report(inside, possible, (End(*at_low), End(*at_high)), holds)
+
+    def find_witness(self, point: float) -> int | None:
+        """The watched condition that is broken by the widest margin at one point, if any is."""
+        members, evaluator = self.watched.members, self.evaluator
+        evaluator.run(self.watched.cone, point - self.origin)
+        margins = evaluator.memory[evaluator.program.outputs[members]]
+        broken_by = np.where(self._above[members], -margins, margins)
+        best = int(broken_by.argmax())
+        return int(members[best]) if broken_by[best] > 0 else None
+
+    @cached_property
+    def watched(self) -> Group:
+        """Where witnesses are likely: the region fades or spreads to its nearest rivals."""
+        members = self.everything.members
+        above = self._above[members]
+        region, others = members[above], members[~above]
+        if len(others) > WATCHED_OTHERS:
+            others = others[
+                np.argpartition(self._margins[others], -WATCHED_OTHERS)[-WATCHED_OTHERS:]
+            ]
+        return self.group(np.concatenate([region, others]))
+
+
+@kernel
+def _decide(
+    memory: Floats,
+    plane: int,
+    outputs: Indices,
+    above: Array,
+    members: Indices,
+    low: float,
+    high: float,
+    holds: Floats,
+) -> tuple[Interval, Interval, tuple[int, float], tuple[int, float]]:
+    middle, half = (low + high) / 2, (high - low) / 2
+    inside_from = possible_from = low
+    inside_to = possible_to = high
+    suspect_low = suspect_high = -1
+    excess_low = excess_high = -math.inf
+    for i in range(len(members)):
+        member = members[i]
+        at, sign = outputs[member], 1.0 if above[member] else -1.0
+        # Signed so that the condition holds where margin + slope · τ is positive.
+        margin, slope = sign * memory[at], sign * memory[at + plane]
+        radius = memory[at + 2 * plane]
+        start, stop = math.inf, -math.inf
+        if not math.isfinite(margin + slope + radius):
+            margin, slope, radius = 0.0, 0.0, 1.0
+        elif slope == 0:
+            # A score equal to the threshold is not above it.
+            if margin > radius or (margin == radius and sign < 0):
+                start, stop = low, high
+            elif margin < -radius or (margin == -radius and sign > 0):
+                possible_from, possible_to = math.inf, -math.inf
+        elif margin - radius > abs(slope):
+            start, stop = low, high
+        else:
+            sure = middle + half * ((radius - margin) / slope)
+            hopeless = middle - half * ((radius + margin) / slope)
+            if slope > 0:
+                start, stop, possible_from = max(sure, low), high, max(possible_from, hopeless)
+            else:
+                start, stop, possible_to = low, min(sure, high), min(possible_to, hopeless)
+        holds[0, i], holds[1, i] = start, stop
+        inside_from, inside_to = max(inside_from, start), min(inside_to, stop)
+        if radius > 0 or start > low or stop < high:
+            scale = 1 / (radius + 1e-200)
+            if (slope - margin) * scale > excess_low:
+                suspect_low, excess_low = member, (slope - margin) * scale
+            if -(slope + margin) * scale > excess_high:
+                suspect_high, excess_high = member, -(slope + margin) * scale
+    return (
+        (inside_from, inside_to),
+        (possible_from, possible_to),
+        (suspect_low, excess_low),
+        (suspect_high, excess_high),
+    )

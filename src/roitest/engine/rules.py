@@ -1,0 +1,147 @@
+"""Enclosure rules for the primitives that are not linear.
+
+Over a stretch of the line, parametrised by τ in [−1, 1], a value is enclosed by a band
+(centre, slope, radius): |value(τ) − centre − slope · τ| ≤ radius. A radius of zero means that
+the value is exactly linear there. A NaN anywhere means that nothing is known.
+"""
+
+import math
+from typing import TypeAlias
+
+from roitest.engine.jit import inlined, routine
+from roitest.engine.lanes import Lanes, all_set, larger, magnitude, spread, where
+from roitest.graph.nodes import Smooth
+
+Band: TypeAlias = tuple[Lanes, Lanes, Lanes]
+
+
+@inlined
+def enclose_max(p: Band, q: Band) -> Band:
+    """The narrowest band around max(p, q)."""
+    p_centre, p_slope, p_radius = p
+    q_centre, q_slope, q_radius = q
+    zero, half = spread(0.0), spread(0.5)
+    # Heights are measured from q's centre, which keeps a narrow band's digits.
+    lead = p_centre - q_centre
+    doubt = magnitude(p_slope - q_slope) + p_radius + q_radius
+    p_wins = lead >= doubt
+    settled = p_wins | (zero - lead >= doubt)
+    centre = where(p_wins, p_centre, q_centre)
+    slope = where(p_wins, p_slope, q_slope)
+    radius = where(p_wins, p_radius, q_radius)
+    if all_set(settled):
+        return centre, slope, radius
+
+    # A maximum is convex, so its chord lies above it.
+    left = larger(lead + p_radius - p_slope, q_radius - q_slope)
+    right = larger(lead + p_radius + p_slope, q_radius + q_slope)
+    top, chord = (left + right) * half, (right - left) * half
+    # Any blend of the two lower edges lies below it; take the one parallel to the chord.
+    p_floor, q_floor = lead - p_radius, zero - q_radius
+    share = larger((chord - q_slope) / (p_slope - q_slope), zero)
+    share = where(share >= spread(1.0), spread(1.0), share)
+    blend = q_floor + share * (p_floor - q_floor)
+    blend = blend - magnitude(q_slope + share * (p_slope - q_slope) - chord)
+    alone = larger(p_floor - magnitude(p_slope - chord), q_floor - magnitude(q_slope - chord))
+    bottom = larger(blend, alone)
+    unknown = zero * (lead + doubt)  # NaN if an input is, which `larger` could have dropped
+    return (
+        where(settled, centre, q_centre + (top + bottom) * half + unknown),
+        where(settled, slope, chord),
+        where(settled, radius, larger((top - bottom) * half, zero)),
+    )
+
+
+@inlined
+def product_terms(p: Band, q: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """p · q as a polynomial in τ (constant, linear and square terms) and a radius around it."""
+    p_centre, p_slope, p_radius = p
+    q_centre, q_slope, q_radius = q
+    p_reach = magnitude(p_centre) + magnitude(p_slope)
+    q_reach = magnitude(q_centre) + magnitude(q_slope)
+    return (
+        p_centre * q_centre,
+        p_centre * q_slope + p_slope * q_centre,
+        p_slope * q_slope,
+        p_radius * (q_reach + q_radius) + q_radius * p_reach,
+    )
+
+
+@routine
+def smooth_value(function: int, exponent: float, x: float) -> float:
+    if function == Smooth.SIGMOID:
+        return 1 / (1 + math.exp(-x))
+    if function == Smooth.ERF:
+        return math.erf(x)
+    if function == Smooth.EXP:
+        return math.exp(x)
+    if function == Smooth.TANH:
+        return math.tanh(x)
+    if function == Smooth.SOFTPLUS:
+        return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+    if function == Smooth.LOG:
+        return math.log(x)
+    return math.pow(x, exponent)
+
+
+@routine
+def _second_derivative(function: int, exponent: float, x: float, value: float) -> float:
+    if function == Smooth.SIGMOID:
+        return value * (1 - value) * (1 - 2 * value)
+    if function == Smooth.ERF:
+        return -4 / math.sqrt(math.pi) * x * math.exp(-x * x)
+    if function == Smooth.EXP:
+        return value
+    if function == Smooth.TANH:
+        return -2 * value * (1 - value * value)
+    if function == Smooth.SOFTPLUS:
+        tail = math.exp(-abs(x))
+        return tail / ((1 + tail) * (1 + tail))
+    if function == Smooth.LOG:
+        return -1 / (x * x)
+    return exponent * (exponent - 1) * value / (x * x)
+
+
+@routine
+def _sharpest_bend(function: int) -> float:
+    """The second derivative has its extremes at ± this point; NaN if it is monotone."""
+    if function == Smooth.SIGMOID:
+        return math.log(2 + math.sqrt(3.0))
+    if function == Smooth.TANH:
+        return math.log(2 + math.sqrt(3.0)) / 2
+    if function == Smooth.ERF:
+        return math.sqrt(0.5)
+    if function == Smooth.SOFTPLUS:
+        return 0.0
+    return math.nan
+
+
+@routine
+def enclose_smooth(
+    function: int, exponent: float, centre: float, slope: float, radius: float
+) -> tuple[float, float, float]:
+    """A band around f(x): the chord over x's range, widened by what f's curvature allows."""
+    reach = abs(slope) + radius
+    if reach == 0:
+        return smooth_value(function, exponent, centre), 0.0, 0.0
+    low, high = centre - reach, centre + reach
+    at_low, at_high = smooth_value(function, exponent, low), smooth_value(function, exponent, high)
+    spans_pole = function == Smooth.POWER and exponent < 0 and low <= 0 <= high
+    if spans_pole or not math.isfinite(at_low + at_high + reach):
+        return math.nan, math.nan, math.nan
+    middle, rise = (at_low + at_high) / 2, (at_high - at_low) / 2
+
+    bend_low = _second_derivative(function, exponent, low, at_low)
+    bend_high = _second_derivative(function, exponent, high, at_high)
+    least, most = min(bend_low, bend_high, 0.0), max(bend_low, bend_high, 0.0)
+    sharpest = _sharpest_bend(function)
+    for x in (-sharpest, sharpest):
+        if low < x < high:
+            bend = _second_derivative(function, exponent, x, smooth_value(function, exponent, x))
+            least, most = min(least, bend), max(most, bend)
+    # f − chord = −f″(ξ) · (x − low) · (high − x) / 2 for some ξ in the range.
+    sag = reach * reach / 4
+    width = abs(rise) * radius / reach + (most - least) * sag
+    if width < abs(rise) and math.isfinite(bend_low + bend_high):
+        return middle - (most + least) * sag, rise * slope / reach, width
+    return middle, 0.0, abs(rise)  # f is monotone, so its two ends enclose it

@@ -1,0 +1,120 @@
+"""Finds as much of the truncation set as a p-value needs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from roitest.arrays import Interval
+from roitest.engine.frontier import Frontier, Gap, Outcome
+from roitest.engine.prover import Prover
+from roitest.stats.normal import log_add
+from roitest.stats.pvalues import Masses, Question, Tolerance, merged
+
+# Log mass, relative to the density at the statistic, below which a gap cannot move a float64.
+NEGLIGIBLE = -70.0
+# The extreme side is settled to this share first, which makes the upper bound useful early.
+MILD_PRIORITY = 0.1
+# The last passes close the bounds fast, so a tenth of `rtol` costs little and steadies the digits.
+OVERSHOOT = 0.1
+
+
+class Search:
+    """Splits the line into inside, undecided and (all the rest) outside, in standard errors.
+
+    It can be interrupted, asked another question and continued; what is proven stays proven.
+    """
+
+    def __init__(self, prover: Prover, connected: bool = False) -> None:
+        self._prover = prover
+        self._connected = connected
+        self._frontier = Frontier(prover, connected)
+        self._opened = False
+        self._gaps: list[Gap] = []
+        self._inside: list[Interval] = []
+        self._abandoned: list[Interval] = []
+
+    @property
+    def inside(self) -> list[Interval]:
+        return merged(self._inside)
+
+    @property
+    def undecided(self) -> list[Interval]:
+        if not self._opened:
+            return [(-math.inf, math.inf)]
+        return merged([*self._abandoned, *(gap.interval for gap in self._gaps)])
+
+    def refine(self, question: Question, tolerance: Tolerance) -> None:
+        """Work until the bounds meet the tolerance, or nothing that is left can be decided."""
+        if not self._opened:
+            for outcome in self._frontier.open():
+                self._record(outcome)
+            self._opened = True
+            self._split_off_mirror_tail(question)
+        goal = replace(tolerance, rtol=tolerance.rtol * OVERSHOOT)
+        inside, abandoned = question.masses(self._inside), question.masses(self._abandoned)
+        masses = {gap: question.masses([gap.interval]) for gap in self._gaps}
+        while True:
+            undecided = _total(abandoned, *masses.values())
+            if goal.is_met(*question.log_bounds(inside, undecided)):
+                return
+            gap = _most_urgent(masses, _total(inside, undecided))
+            if gap is None:
+                return
+            outcome = self._frontier.advance(gap)
+            self._gaps.remove(gap)
+            self._record(outcome)
+            del masses[gap]
+            for successor in outcome.gaps:
+                masses[successor] = question.masses([successor.interval])
+            if outcome.inside:
+                inside = _total(inside, question.masses(outcome.inside))
+            if outcome.abandoned:
+                abandoned = _total(abandoned, question.masses(outcome.abandoned))
+
+    def share_done(self, question: Question) -> float:
+        """Roughly, for a progress bar: the decided share of the range that holds the mass."""
+        reach = math.hypot(question.statistic - question.mean, 4.0)
+        low, high = question.mean - reach, question.mean + reach
+        left = sum(max(min(b, high) - max(a, low), 0.0) for a, b in self.undecided)
+        return 1 - left / (high - low)
+
+    def _record(self, outcome: Outcome) -> None:
+        self._gaps += outcome.gaps
+        self._inside += outcome.inside
+        self._abandoned += outcome.abandoned
+
+    def _split_off_mirror_tail(self, question: Question) -> None:
+        """Give the far tail a gap of its own, or the upper bound stays 1 until the very end."""
+        mirror = 2 * question.mean - question.statistic
+        if self._connected or mirror not in question.cuts or abs(mirror - question.mean) < 5:
+            return
+        for gap in self._gaps:
+            cut = gap.direction * mirror
+            if gap.near < cut < gap.far:
+                self._gaps.append(
+                    Gap(gap.direction, cut, gap.far, gap.stride, follows_outside=True)
+                )
+                self._gaps[self._gaps.index(gap)] = replace(gap, far=cut)
+                return
+
+
+def _total(*parts: Masses) -> Masses:
+    mild = extreme = -math.inf
+    for part in parts:
+        mild, extreme = log_add(mild, part[0]), log_add(extreme, part[1])
+    return [mild, extreme]
+
+
+def _most_urgent(masses: dict[Gap, Masses], possible: Masses) -> Gap | None:
+    """The gap with the largest share of the mass that its side of the statistic may have."""
+    best, best_share = None, 0.0
+    for gap, (mild, extreme) in masses.items():
+        share = 0.0
+        if mild > NEGLIGIBLE:
+            share += min(math.exp(mild - possible[0]), MILD_PRIORITY) + 1e-300
+        if extreme > NEGLIGIBLE:
+            share += math.exp(extreme - possible[1]) + 1e-300
+        if share > best_share:
+            best, best_share = gap, share
+    return best

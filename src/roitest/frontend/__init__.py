@@ -1,0 +1,1 @@
+"""Reads ONNX and PyTorch models and lowers them onto the primitives."""

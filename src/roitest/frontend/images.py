@@ -1,0 +1,101 @@
+"""Fits a user's array to a model's input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from roitest.arrays import Array, Floats, Shape
+from roitest.errors import ImageError
+from roitest.limits import require_pixels
+
+
+def real_array(values: ArrayLike, what: str = "The image") -> Floats:
+    """A float64 array of finite numbers."""
+    if np.ma.is_masked(values):
+        raise ImageError(f"{what} is a masked array. Fill it, and pass `mask` to leave pixels out.")
+    try:
+        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (TypeError, ValueError) as error:
+        raise ImageError(f"{what} is not a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ImageError(f"{what} must be an array of real numbers, not of {array.dtype}.")
+    if array.size == 0:
+        raise ImageError(f"{what} is empty: its shape is {array.shape}.")
+    require_pixels(array.size)
+    finite = np.isfinite(array)
+    if not finite.all():
+        kind, bad = ("NaN", np.isnan(array)) if np.isnan(array).any() else ("infinite", ~finite)
+        first = tuple(np.argwhere(bad)[0].tolist())
+        raise ImageError(f"{what} has {bad.sum()} {kind} value(s), the first at index {first}.")
+    return array.astype(np.float64, copy=False)
+
+
+def without_spare_axes(array: Array, rank: int) -> Array:
+    """Drop axes of length one, the outermost first, until `rank` axes are left or none is spare."""
+    spare = [axis for axis, length in enumerate(array.shape) if length == 1]
+    return array.squeeze(tuple(spare[: max(array.ndim - rank, 0)]))
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    """A model's image input. Inside roitest an image is always channels × space."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    """With the batch axis first, and None for a free size."""
+    channel_axis: int | None
+
+    @property
+    def channels(self) -> int | None:
+        return 1 if self.channel_axis is None else self.shape[self.channel_axis]
+
+    @property
+    def space(self) -> tuple[int | None, ...]:
+        return tuple(n for axis, n in enumerate(self.shape) if axis not in (0, self.channel_axis))
+
+    def describe(self) -> str:
+        return " × ".join("any" if n is None else str(n) for n in self.shape)
+
+    def fit(self, values: ArrayLike) -> Floats:
+        """The image as channels × space, or an error that says how it differs from the input."""
+        array = real_array(values)
+        image = self._channels_first(array)
+        expected = (self.channels, *self.space)
+        if image.ndim != len(expected) or any(
+            wanted not in (None, n) for wanted, n in zip(expected, image.shape, strict=True)
+        ):
+            raise self._misfit(array.shape, image.shape)
+        return image
+
+    def batch_shape(self, image_shape: Shape) -> Shape:
+        return self.as_batch(np.broadcast_to(0, image_shape)).shape
+
+    def as_batch(self, image: Array) -> Array:
+        """From channels × space to the model's own layout."""
+        return (
+            image if self.channel_axis is None else np.moveaxis(image[None], 1, self.channel_axis)
+        )
+
+    def _channels_first(self, array: Floats) -> Array:
+        rank = len(self.space)
+        if self.channels == 1 or array.ndim == rank:
+            return without_spare_axes(array, rank)[None]
+        image = without_spare_axes(array, rank + 1)
+        if image.ndim != rank + 1:
+            return image
+        native, other = (0, -1) if self.channel_axis == 1 else (-1, 0)
+        only_other_fits = image.shape[native] != self.channels == image.shape[other]
+        return np.moveaxis(image, other if only_other_fits else native, 0)
+
+    def _misfit(self, given: Shape, arranged: Shape) -> ImageError:
+        problem = f"The image has shape {given}, but the model takes {self.describe()}"
+        if len(arranged) == len(self.space) + 2:  # one axis too many
+            is_colour = self.channels == 1 and given[-1] <= 4 < given[0]
+            if is_colour or (given[0] == 1 and self.channel_axis is not None):
+                count = given[-1] if is_colour else given[self.channel_axis or 1]
+                return ImageError(f"{problem}: it has {count} channels. Pick one.")
+            return ImageError(f"{problem}: it is a batch of {given[0]} images. Test one at a time.")
+        return ImageError(f"{problem}. Crop or pad it; resizing would correlate the noise.")

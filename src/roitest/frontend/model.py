@@ -1,0 +1,129 @@
+"""`load_model` and the `Model` it returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+
+from roitest.arrays import Floats, Shape
+from roitest.caching import RecentItems
+from roitest.engine.evaluator import Evaluator
+from roitest.engine.program import Program
+from roitest.errors import ModelError
+from roitest.frontend.network import ChannelAxis, LoadOptions, Network
+from roitest.frontend.pytorch import Exporter, is_module
+from roitest.frontend.reading import read_onnx
+from roitest.frontend.scaling import Scaling
+from roitest.frontend.trace import Trace, flatten, trace_network
+
+Item = TypeVar("Item")
+
+
+class Model:
+    """A network that can be tested. It holds nothing of any image, so threads may share it."""
+
+    def __init__(
+        self, source: Any, options: LoadOptions, input_shape: Sequence[int | None] | None = None
+    ) -> None:
+        self._options = options
+        self._built = RecentItems(capacity=12)
+        self._source: Network | Exporter
+        if is_module(source):
+            self._source = Exporter(source, input_shape)
+        elif isinstance(source, str | os.PathLike | onnx.ModelProto):
+            self._source = Network(read_onnx(source), options)
+        else:
+            raise ModelError(
+                "A model is a path to an ONNX file, an onnx.ModelProto or a torch.nn.Module, "
+                f"not {type(source).__name__}."
+            )
+        self.input = self._source.image
+
+    def __repr__(self) -> str:
+        return f"<roitest.Model with input {self.input.describe()}>"
+
+    def __call__(self, image: ArrayLike, tensor: str | None = None) -> Floats:
+        """The forward pass in float64: the first output, or any named tensor, in its own shape."""
+        pixels = self.input.fit(image)
+        network = self.network(pixels.shape, [tensor] if tensor else [])
+        name = network.tensor_named(tensor) if tensor else network.outputs[0]
+        result = self.trace(network, pixels, (name,)).tensors[name]
+        program = self.cached((network, pixels.shape, "forward", name), lambda: Program(result))
+        with Evaluator(program, flatten(pixels)) as evaluator:
+            return evaluator.values().reshape(result.shape)
+
+    def output_shift(self, image: ArrayLike) -> float:
+        """The most that `pieces` moves any output value for this image; 0 without `pieces`."""
+        pixels = self.input.fit(image)
+        network = self.network(pixels.shape)
+        if network.original is None:
+            return 0.0
+        changed, original = (
+            each.run(pixels, network.outputs) for each in (network, network.original)
+        )
+        return max(float(np.abs(a - b).max()) for a, b in zip(changed, original, strict=True))
+
+    def require_supported(self) -> None:
+        """Refuse what the engine or onnxruntime cannot run. A module is checked when exported."""
+        if isinstance(self._source, Network):
+            self._source.require_supported()
+            self._source.session([])
+
+    def network(self, image_shape: Shape, tensors: Sequence[str] = ()) -> Network:
+        """The ONNX network for channels × space images, which has the named tensors."""
+        source = self._source
+        if isinstance(source, Network):
+            return source
+        shape = source.image.batch_shape(image_shape)
+        layers = tuple(sorted(source.layers & {*tensors, self._options.output}))
+        return self.cached(
+            (shape, layers), lambda: Network(read_onnx(source.export(shape, layers)), self._options)
+        )
+
+    def trace(self, network: Network, image: Floats, names: tuple[str, ...]) -> Trace:
+        def build() -> Trace:
+            network.require_supported()
+            return trace_network(network, image, names)
+
+        return self.cached((network, image.shape, names), build)
+
+    def cached(self, key: Hashable, build: Callable[[], Item]) -> Item:
+        """Keep something that was derived from this model for the next images."""
+        return self._built.get(key, build)
+
+
+def load_model(
+    source: Any,
+    *,
+    output: str | None = None,
+    fixed_inputs: Mapping[str, ArrayLike] | None = None,
+    scaling: Scaling | None = None,
+    channel_axis: ChannelAxis | None = None,
+    pieces: int | None = None,
+    seed: int = 0,
+    input_shape: Sequence[int | None] | None = None,
+) -> Model:
+    """Load a network, or refuse it with a list of every node that cannot be tested.
+
+    Args:
+        source: A path to an ONNX file, an `onnx.ModelProto` or a `torch.nn.Module`.
+        output: Cut the model at this output or inner tensor, and ignore what follows.
+        fixed_inputs: Values for every input but the image.
+        scaling: What you do to an image before the model sees it. Then pass raw images, with
+            their noise in raw units.
+        channel_axis: Where the input has its channels, if the graph does not show it.
+        pieces: Replace hidden sigmoid and tanh units by this many linear pieces, as the paper
+            does. The test is then about the changed model; see `Model.output_shift`.
+        seed: Fixes the one draw that a model with random nodes gets.
+        input_shape: For a module whose first convolution does not take the image: the input's
+            shape, batch axis first, with None for free sizes.
+    """
+    options = LoadOptions(fixed_inputs or {}, output, channel_axis, scaling, pieces, seed)
+    model = Model(source, options, input_shape)
+    model.require_supported()
+    return model

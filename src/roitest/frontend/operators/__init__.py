@@ -1,0 +1,21 @@
+"""One small function for each ONNX operator, in a file for each family. Importing registers."""
+
+from roitest.frontend.operators import (
+    activations,
+    arithmetic,
+    convolution,
+    layout,
+    normalisation,
+    reductions,
+    resize,
+)
+
+__all__ = [
+    "activations",
+    "arithmetic",
+    "convolution",
+    "layout",
+    "normalisation",
+    "reductions",
+    "resize",
+]

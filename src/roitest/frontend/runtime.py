@@ -1,0 +1,58 @@
+"""onnxruntime: the check on our forward pass, and the evaluator of constants."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from roitest.arrays import Array
+from roitest.errors import ImageError, ModelError
+
+# Single nodes need nothing newer, and onnx itself may stamp a version that onnxruntime lacks.
+_IR_VERSION = 10
+
+
+def open_session(model: onnx.ModelProto) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    try:
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise ModelError(f"onnxruntime cannot load the model: {error}") from error
+
+
+def run_session(session: Any, names: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
+    try:
+        return list(session.run(list(names), dict(feeds)))
+    except Exception as error:
+        shapes = ", ".join(str(value.shape) for value in feeds.values())
+        raise ImageError(f"The model cannot run on an input of shape {shapes}: {error}") from error
+
+
+def run_node(
+    node: onnx.NodeProto, inputs: Sequence[Array | None], model: onnx.ModelProto
+) -> list[Array]:
+    """The outputs of one of a model's nodes whose inputs are all constant."""
+    feeds = {
+        name: np.asarray(value, order="C")
+        for name, value in zip(node.input, inputs, strict=True)
+        if value is not None
+    }
+    declared = [
+        onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(a.dtype), a.shape
+        )
+        for name, a in feeds.items()
+    ]
+    names = [name for name in node.output if name]
+    graph = onnx.helper.make_graph(
+        [node], "constant", declared, [onnx.ValueInfoProto(name=n) for n in names]
+    )
+    single = onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=_IR_VERSION)
+    results = iter(run_session(open_session(single), names, feeds))
+    return [next(results) if name else np.zeros(0) for name in node.output]

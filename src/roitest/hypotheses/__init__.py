@@ -1,0 +1,1 @@
+"""What is selected (more graph) and what is then tested (a contrast)."""

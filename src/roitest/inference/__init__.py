@@ -1,0 +1,1 @@
+"""The test itself: its methods and its result."""

@@ -1,0 +1,172 @@
+"""The truncation set and the p-value against the paper's algorithm, written naively."""
+
+import mpmath
+import numpy as np
+import pytest
+from networks import Net, blob_detector, noise, random_network, runtime, small_unet
+from oracles import (
+    assert_matches_grid,
+    background_line,
+    exact_pvalue,
+    region_piece,
+    walk_breakpoints,
+)
+
+import roitest
+from roitest.stats.pvalues import ALTERNATIVES
+
+
+def split_point(proto, image):
+    """A threshold that gives a region, and lies on no pixel's score."""
+    levels = np.unique(runtime(proto)(image).round(3))
+    top = int(0.8 * len(levels))
+    return float(levels[top - 1] + levels[top]) / 2
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_same_set_as_walking_every_breakpoint(seed):
+    proto, image = random_network(seed), noise(seed, (4, 6))
+    threshold, alternative = split_point(proto, image), ALTERNATIVES[seed % 4]
+    options = {"sigma": 1.0, "select": roitest.Threshold(threshold), "alternative": alternative}
+    result = roitest.region_test(proto, image, rtol=1e-9, **options)
+    t, s = result.statistic, result.standard_error
+    a, b = background_line(image, result.region)
+    reach = abs(t) + 8 * s
+    expected = walk_breakpoints(proto, a, b, result.region, threshold, -reach, reach)
+
+    def length(intervals, low, high):
+        return sum(max(min(y, high) - max(x, low), 0) for x, y in intervals)
+
+    for low, high in result.truncation:
+        assert length(expected, low, high) == pytest.approx(
+            length([(-reach, reach)], low, high), abs=1e-7
+        )
+    possible = [*result.truncation, *result.undecided]
+    for low, high in expected:
+        assert length(possible, low, high) == pytest.approx(high - low, abs=1e-7)
+    truth = exact_pvalue(np.array(expected) / s, t / s, alternative)
+    assert result.status == "ok"
+    assert result.pvalue == pytest.approx(float(truth), rel=1e-5)
+
+    over = roitest.region_test(proto, image, method="over", **options)
+    assert over.truncation[0] == pytest.approx(
+        region_piece(proto, a, b, t, threshold)[1:], rel=1e-6
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mask_and_sigma_map_against_a_grid(seed):
+    proto, image = small_unet(seed), noise(seed, (16, 16))
+    image[4:9, 5:10] += 3
+    sigma, mask = 0.5 + np.linspace(0, 1, 256).reshape(16, 16), noise(seed + 9, (16, 16)) > -0.5
+    threshold, run = split_point(proto, image), runtime(proto)
+    result = roitest.region_test(
+        proto, image, sigma=sigma, mask=mask, select=roitest.Threshold(threshold)
+    )
+
+    def region_of(x):
+        return (run(x)[0, 0] > threshold) & mask
+
+    region = region_of(image)
+    rest = mask & ~region
+    assert np.array_equal(result.region, region)
+    assert result.statistic == pytest.approx(image[region].mean() - image[rest].mean())
+    variance = (sigma[region] ** 2).mean() / region.sum() + (sigma[rest] ** 2).mean() / rest.sum()
+    assert result.standard_error == pytest.approx(variance**0.5)
+    a, b = background_line(image, region, sigma**2, mask)
+    assert_matches_grid(result, a, b, lambda x: np.array_equal(region_of(x), region))
+
+
+def test_a_set_of_two_pieces():
+    net, image = Net((1, 8)), 2.5 * np.eye(8)[0]
+    result = roitest.region_test(
+        net.model(net.op("Abs", "image")), image, sigma=9.0, select=roitest.Threshold(2.0)
+    )
+    # The marked pixel is 5/16 + 7z/8, and the others 5/16 − z/8.
+    assert result.truncation == pytest.approx(np.array([[-13.5, -37 / 14], [27 / 14, 18.5]]))
+
+
+def test_a_last_sigmoid_moves_the_threshold():
+    image = noise(3, (12, 12))
+    logit = roitest.region_test(blob_detector(), image, sigma=1, select=roitest.Threshold(0.0))
+    for method in ("over", "exact"):
+        sigmoid = roitest.region_test(blob_detector("Sigmoid"), image, sigma=1, method=method)
+    assert sigmoid.pvalue == logit.pvalue
+    low = roitest.region_test(
+        blob_detector("Sigmoid"), image, sigma=1, select=roitest.Threshold(0.48)
+    )
+    same = roitest.Threshold(np.log(0.48 / 0.52))
+    assert low.pvalue == pytest.approx(
+        roitest.region_test(blob_detector(), image, sigma=1, select=same).pvalue
+    )
+
+
+def test_a_statistic_of_a_thousand_standard_errors():
+    net, image = Net((1, 1, 4, 4)), np.zeros((4, 4))
+    image[:2] = 500.0
+    result = roitest.region_test(
+        net.model(net.op("Relu", "image")), image, sigma=1, select=roitest.Threshold(400)
+    )
+    # The region is 250 + z/2, so Z is z > 300, with a standard error of ½.
+    expected = exact_pvalue([(600, np.inf)], 1000, "two-sided")
+    assert result.status == "ok"
+    assert result.log_pvalue == pytest.approx(float(mpmath.log(expected)), abs=2e-3)
+    assert result.pvalue == 0
+
+
+@pytest.mark.parametrize("method", ["exact", "over"])
+@pytest.mark.parametrize("seed", range(6))
+def test_ties_and_flat_images_end(seed, method):
+    flat, spot = np.zeros((8, 8)), np.zeros((8, 8))
+    spot[2:5, 2:5] = 1
+    for proto, threshold in (
+        (small_unet(seed), None),
+        (blob_detector(), -0.35),
+        (random_network(seed), 0),
+    ):
+        for image in (flat, spot, noise(seed).round()):
+            level = (
+                np.median(roitest.load_model(proto)(image))
+                if threshold is None
+                else np.float32(threshold)
+            )
+            result = roitest.region_test(
+                proto, image, sigma=1, select=roitest.Threshold(level), method=method
+            )
+            assert result.status == "no_region" or 0 < result.pvalue <= 1
+            assert result.status != "incomplete"
+
+
+def test_a_rectified_map_at_zero_is_decided():
+    net = Net(seed=1)
+    proto = net.model(
+        net.upsample(net.op("Relu", net.conv(net.pool("image", "AveragePool"), 1, 1)), "linear")
+    )
+    image, run = noise(2), runtime(proto)
+    result = roitest.region_test(proto, image, sigma=1, select=roitest.Threshold(0.0))
+    assert result.status == "ok"
+    a, b = background_line(image, result.region)
+    assert_matches_grid(result, a, b, lambda x: np.array_equal(run(x)[0, 0] > 0, result.region))
+
+
+def test_an_image_on_the_edge_of_its_selection_is_not_called_significant():
+    net, image = Net((1, 4)), np.array([3.0, 1.0, 0.0, 0.0])
+    model, select = net.model(net.op("Identity", "image")), roitest.Threshold(1.0)
+    result = roitest.region_test(model, image, sigma=1, select=select, alternative="equal-tailed")
+    assert result.pvalue == 1
+    assert "edge" in result.notes[0]
+
+
+def test_time_limit_gives_valid_bounds(monkeypatch):
+    model, image = roitest.load_model(small_unet(1)), noise(1, (16, 16))
+    options = {"sigma": 1, "select": roitest.Threshold(split_point(small_unet(1), image))}
+    full = roitest.region_test(model, image, rtol=1e-8, **options)
+    statuses = set()
+    for ticks in range(0, 3 * full.passes, 2):
+        clock = iter(range(10**6))
+        monkeypatch.setattr("roitest.inference.watch.monotonic", lambda clock=clock: next(clock))
+        cut = roitest.region_test(model, image, time_limit=ticks, progress=False, **options)
+        assert cut.pvalue_bounds[0] - 1e-7 <= full.pvalue <= cut.pvalue_bounds[1] + 1e-7
+        assert cut.pvalue == cut.pvalue_bounds[1]
+        statuses.add(cut.status)
+    assert statuses == {"incomplete", "ok"}

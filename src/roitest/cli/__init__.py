@@ -1,0 +1,1 @@
+"""The `roitest` command. Heavy imports stay inside commands, so that `--help` is quick."""

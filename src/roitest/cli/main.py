@@ -1,0 +1,39 @@
+"""The entry point."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from roitest.cli.demo_command import run_demo
+from roitest.cli.test_command import run_tests
+from roitest.errors import RoitestError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("test")(run_tests)
+app.command("demo")(run_demo)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"roitest {version('roitest')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Exact p-values for image regions that a neural network selected."""
+
+
+def main() -> None:
+    try:
+        app()
+    except RoitestError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

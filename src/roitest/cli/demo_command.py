@@ -9,7 +9,9 @@ from roitest.cli.printing import print_result
 def run_demo() -> None:
     """Test a small built-in network on pure noise and on a lesion."""
     from roitest import demo
+    from roitest.engine.warmup import ensure_compiled
 
+    ensure_compiled(lambda message: typer.echo(message, err=True))
     model = demo.load_network()
     typer.echo("A small network marks bright discs in noise. Are the regions that it marks real?\n")
     for title, image in (

@@ -107,6 +107,7 @@ def load_model(
     pieces: int | None = None,
     seed: int = 0,
     input_shape: Sequence[int | None] | None = None,
+    strict: bool = True,
 ) -> Model:
     """Load a network, or refuse it with a list of every node that cannot be tested.
 
@@ -122,8 +123,11 @@ def load_model(
         seed: Fixes the one draw that a model with random nodes gets.
         input_shape: For a module whose first convolution does not take the image: the input's
             shape, batch axis first, with None for free sizes.
+        strict: False accepts any model that onnxruntime can run, for `method="split"`. The
+            other methods still refuse it.
     """
     options = LoadOptions(fixed_inputs or {}, output, channel_axis, scaling, pieces, seed)
     model = Model(source, options, input_shape)
-    model.require_supported()
+    if strict:
+        model.require_supported()
     return model

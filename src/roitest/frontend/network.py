@@ -95,7 +95,8 @@ class Network:
             raise UnsupportedModelError(
                 f"No p-value can be proven through {len(problems)} node(s) of this model:{listed}\n"
                 "If they only post-process the scores, name an earlier tensor with `output` "
-                "(--output); `roitest inspect` lists them."
+                "(--output); `roitest inspect` lists them. Otherwise use "
+                'method="split" (--method split), which takes any model; load it with strict=False.'
             )
 
     def session(self, names: Sequence[str]) -> Any:

@@ -8,6 +8,7 @@ from roitest.frontend.operators import (
     normalisation,
     reductions,
     resize,
+    sequences,
 )
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "normalisation",
     "reductions",
     "resize",
+    "sequences",
 ]

@@ -1,0 +1,33 @@
+"""Compiles the kernels, or loads them from the disk cache, ahead of the first test."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba.core import event
+
+from roitest.engine.evaluator import Evaluator
+from roitest.engine.program import Program
+from roitest.engine.prover import Conditions, Prover
+from roitest.graph.nodes import Graph
+from roitest.graph.tensor import new_input
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def __init__(self, announce: Callable[[str], object]) -> None:
+        self._announce: Callable[[str], object] | None = announce
+
+    def on_start(self, _: object) -> None:
+        if self._announce is not None:
+            self._announce("Compiling the engine for this processor. This happens only once.")
+            self._announce = None
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+def ensure_compiled(announce: Callable[[str], object]) -> None:
+    """Calls `announce` with a message for the user if there is anything to compile."""
+    with event.install_listener("numba:compile", _Announcer(announce)):
+        evaluator = Evaluator(Program(new_input(Graph(), (1,), None)), np.ones(1))
+        prover = Prover(evaluator, Conditions(evaluator.values()), origin=0.0)
+        prover.prove(prover.single(0), 0.0, 1.0)

@@ -6,6 +6,7 @@ from .errors import NoiseError as NoiseError
 from .errors import OptionError as OptionError
 from .errors import RoitestError as RoitestError
 from .errors import UnsupportedModelError as UnsupportedModelError
+from .frontend.inspection import inspect_model as inspect_model
 from .frontend.model import Model as Model
 from .frontend.model import load_model as load_model
 from .frontend.scaling import FixedScaling as FixedScaling
@@ -16,8 +17,10 @@ from .hypotheses.contrasts import Background as Background
 from .hypotheses.maps import Attention as Attention
 from .hypotheses.maps import Output as Output
 from .hypotheses.maps import ReconstructionError as ReconstructionError
+from .hypotheses.maps import ScoreMap as ScoreMap
 from .hypotheses.selections import Argmax as Argmax
 from .hypotheses.selections import MinMaxThreshold as MinMaxThreshold
+from .hypotheses.selections import Selection as Selection
 from .hypotheses.selections import Threshold as Threshold
 from .hypotheses.selections import TopK as TopK
 from .hypotheses.selections import TopShare as TopShare

@@ -23,6 +23,20 @@ class InferenceOptions:
     mask: Annotated[Path | None, _option(metavar="FILE", help="The pixels that may take part.")] = (
         None
     )
+    reference: Annotated[
+        list[Path] | None,
+        _option(metavar="FILE", help="Compare the region with itself in this independent scan."),
+    ] = None
+    lesions: Annotated[
+        bool, _option("--lesions", help="Test each connected part of the region.")
+    ] = False
+    min_size: Annotated[
+        int, _option(metavar="PIXELS", help="With --lesions, leave smaller parts untested.")
+    ] = 1
+    confidence: Annotated[
+        float | None,
+        _option(metavar="LEVEL", help="Also give an interval for the effect, such as 0.95."),
+    ] = None
     method: Annotated[
         Literal["exact", "over"], _option(help='"over" keeps one linear piece: valid, but weak.')
     ] = "exact"
@@ -36,13 +50,15 @@ class InferenceOptions:
         float | None, _option(metavar="SECONDS", help="Stop each test then, with valid bounds.")
     ] = None
 
-    def keywords(self) -> dict[str, Any]:
-        """For `region_test`."""
+    def keywords(self, mask: Any = None, references: Any = None) -> dict[str, Any]:
+        """For `region_test`. `mask` and `references` are the arrays that go with one image."""
         from roitest.io.files import read_array
 
+        if mask is None and self.mask is not None:
+            mask = read_array(self.mask)
         return {
             "sigma": self._sigma(),
-            "mask": None if self.mask is None else read_array(self.mask),
+            "mask": mask,
             "method": self.method,
             "alternative": self.alternative,
             "rtol": self.rtol,

@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from roitest.cli.demo_command import run_demo
+from roitest.cli.inspect_command import run_inspect
 from roitest.cli.test_command import run_tests
 from roitest.errors import RoitestError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("test")(run_tests)
+app.command("inspect")(run_inspect)
 app.command("demo")(run_demo)
 
 

@@ -1,0 +1,1 @@
+"""Pictures of results: figures, notebook views and the cohort's report."""

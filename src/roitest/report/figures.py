@@ -1,0 +1,154 @@
+"""`result.plot()`: the scan with its region, and the null distribution behind each p-value."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, TypeVar
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure, SubFigure
+
+from roitest.arrays import Floats, Interval
+from roitest.report.views import NOT_SIGNIFICANT, SIGNIFICANT, outline, runs, view_of, window
+from roitest.report.wording import naive_text, no_region_text, selective_text
+from roitest.stats.pvalues import Question
+
+if TYPE_CHECKING:
+    from roitest.inference.result import Result
+
+Number = TypeVar("Number", float, Floats)
+
+_SET_COLOUR = "#cfe8c9"
+# The close view leaves out densities below exp(-7) of the highest.
+_LOG_DENSITY_RANGE = 7.0
+
+
+def plot_result(
+    result: Result,
+    *,
+    title: str | None = None,
+    alpha: float = 0.05,
+    figure: Figure | SubFigure | None = None,
+) -> Figure | SubFigure:
+    """Draw the scan with the region's outline, beside the naive and the selective null density.
+
+    Args:
+        title: Stands above the scan.
+        alpha: The outline is orange if the selective p-value is at most this, and blue otherwise.
+        figure: A figure or subfigure to draw in. By default, a new pyplot figure.
+    """
+    is_tested = result.status != "no_region"
+    if figure is None:
+        figure = plt.figure(figsize=(9.5 if is_tested else 4.5, 4), layout="constrained")
+    colour = SIGNIFICANT if result.pvalue <= alpha else NOT_SIGNIFICANT
+    if is_tested:
+        panels = figure.subplot_mosaic("AB\nAC", width_ratios=(2, 3))
+        scan = panels["A"]
+        _NullPlots(result).draw(panels["B"], panels["C"], colour)
+    else:
+        scan = figure.subplots()
+    _draw_scan(scan, result, colour)
+    scan.set_title(title or "", parse_math=False)
+    return figure
+
+
+def _draw_scan(axes: Axes, result: Result, colour: str) -> None:
+    grey, region, caption = view_of(result.image, result.region)  # type: ignore[attr-defined, unused-ignore]
+    if grey.ndim == 1:
+        axes.plot(grey, color="0.25", linewidth=1)
+        for _, start, stop in runs(region[None]):
+            axes.axvspan(start - 0.5, stop - 0.5, color=colour, alpha=0.3, linewidth=0)
+    else:
+        low, high = window(grey)
+        axes.imshow(grey, cmap="gray", vmin=low, vmax=high, interpolation="nearest")
+        edges = np.reshape(outline(region), (-1, 2, 2)) - 0.5
+        lines = LineCollection(list(edges), colors=colour, linewidths=1.8, capstyle="projecting")
+        axes.add_collection(lines, autolim=False)
+        axes.set(xticks=[], yticks=[])
+    verdict = (
+        no_region_text(result)
+        if result.status == "no_region"
+        else f"selective p {selective_text(result)},  naive p {naive_text(result)}"
+    )
+    axes.set_xlabel("\n".join(filter(None, (verdict, caption))))
+
+
+class _NullPlots:
+    """Works in standard errors from the null value, and draws in the statistic's units."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        self._centre = 0.0
+        self._statistic = (result.statistic - self._centre) / result.standard_error
+        self._question = Question(self._statistic, result.alternative)  # type: ignore[arg-type]
+        self._inside = self._standardised(result.truncation)
+        self._undecided = self._standardised(result.undecided)
+
+    def draw(self, naive: Axes, selective: Axes, colour: str) -> None:
+        result, t = self._result, self._statistic
+        self._panel(naive, [(-math.inf, math.inf)], (min(-4, t), max(4, t)), "0.6")
+        naive.set_title(f"Ignoring the selection: p {naive_text(result)}", loc="left", size=10)
+        self._panel(selective, self._inside, self._close_view(), colour)
+        selective.set_title(
+            f"Given the selection: p {selective_text(result)}", loc="left", size=10, weight="bold"
+        )
+        selective.set_xlabel("statistic")
+        handles, labels = selective.get_legend_handles_labels()
+        legend = dict(zip(labels, handles, strict=True))
+        selective.legend(
+            legend.values(), legend.keys(), fontsize=8, frameon=False, ncols=len(legend),
+            loc="upper center", bbox_to_anchor=(0.5, -0.36),
+        )  # fmt: skip
+
+    def _panel(self, axes: Axes, support: list[Interval], view: Interval, colour: str) -> None:
+        margin = 0.06 * (view[1] - view[0])
+        view = (view[0] - margin, view[1] + margin)
+        for low, high in _clipped(self._inside, view):
+            span = self._in_units(low), self._in_units(high)
+            axes.axvspan(
+                *span, color=_SET_COLOUR, linewidth=1.5, zorder=0, label="Z: gives the same region"
+            )
+        for low, high in _clipped(self._undecided, view):
+            span = self._in_units(low), self._in_units(high)
+            axes.axvspan(*span, color="0.95", linewidth=0, zorder=-1, label="not searched")
+        peak = _nearest_to_zero(support)
+        for interval in _clipped(support, view):
+            for low, high in self._question.split(*interval):
+                # The second grid resolves the peak where the statistic is very far out.
+                near = np.clip(np.linspace(-5, 5, 200) + np.clip(0, low, high), low, high)
+                z = np.union1d(np.linspace(low, high, 200), near)
+                x, density = self._in_units(z), np.exp((peak - z) * (peak + z) / 2)
+                axes.plot(x, density, color="0.2", linewidth=1.2)
+                if self._question.is_extreme(low, high):
+                    axes.fill_between(x, density, color=colour, linewidth=0, label="p-value")
+        axes.axvline(self._result.statistic, color="black", linestyle="--", label="observed")
+        axes.set_xlim(self._in_units(view[0]), self._in_units(view[1]))
+        axes.set(ylim=(0, 1.08), yticks=[], ylabel="null density")
+        axes.ticklabel_format(axis="x", useOffset=False)
+        axes.spines[["top", "right"]].set_visible(False)
+
+    def _close_view(self) -> Interval:
+        """Holds the statistic and nearly all of the truncated distribution."""
+        t = self._statistic
+        reach = math.sqrt(_nearest_to_zero(self._inside) ** 2 + 2 * _LOG_DENSITY_RANGE)
+        ends = [t, *(end for piece in _clipped(self._inside, (-reach, reach)) for end in piece)]
+        return (min(ends), max(ends)) if max(ends) - min(ends) > 1e-9 else (t - 1, t + 1)
+
+    def _standardised(self, intervals: Floats) -> list[Interval]:
+        scaled = (intervals - self._centre) / self._result.standard_error
+        return [(low, high) for low, high in scaled.tolist()]
+
+    def _in_units(self, z: Number) -> Number:
+        return self._centre + z * self._result.standard_error
+
+
+def _clipped(intervals: list[Interval], view: Interval) -> list[Interval]:
+    pieces = ((max(low, view[0]), min(high, view[1])) for low, high in intervals)
+    return [(low, high) for low, high in pieces if low < high]
+
+
+def _nearest_to_zero(intervals: list[Interval]) -> float:
+    return min((max(low, -high, 0.0) for low, high in intervals), default=0.0)

@@ -14,6 +14,11 @@ from .frontend.scaling import MinMaxScaling as MinMaxScaling
 from .frontend.scaling import ZScoreScaling as ZScoreScaling
 from .hypotheses.activation_map import ClassActivationMap as ClassActivationMap
 from .hypotheses.contrasts import Background as Background
+from .hypotheses.contrasts import Contrast as Contrast
+from .hypotheses.contrasts import OtherClass as OtherClass
+from .hypotheses.contrasts import Reference as Reference
+from .hypotheses.contrasts import RegionMean as RegionMean
+from .hypotheses.contrasts import Ring as Ring
 from .hypotheses.maps import Attention as Attention
 from .hypotheses.maps import Output as Output
 from .hypotheses.maps import ReconstructionError as ReconstructionError
@@ -24,5 +29,14 @@ from .hypotheses.selections import Selection as Selection
 from .hypotheses.selections import Threshold as Threshold
 from .hypotheses.selections import TopK as TopK
 from .hypotheses.selections import TopShare as TopShare
+from .inference.baselines import Baseline as Baseline
+from .inference.baselines import naive_test as naive_test
+from .inference.baselines import permutation_test as permutation_test
+from .inference.lesions import LesionResults as LesionResults
+from .inference.lesions import lesion_tests as lesion_tests
 from .inference.region import region_test as region_test
 from .inference.result import Result as Result
+from .stats.fields import Separable as Separable
+from .stats.fields import Stationary as Stationary
+from .stats.matrices import Covariance as Covariance
+from .stats.noise import NoiseModel as NoiseModel

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,23 @@ class Truncation(NamedTuple):
     passes: int
 
 
+@contextlib.contextmanager
+def open_search(
+    event: Event, line: Line, watch: Watch, connected: bool
+) -> Iterator[tuple[Search, Prover]]:
+    """Running out of time ends the block quietly, and leaves the search valid."""
+    with Evaluator(event.plan.program, flatten(line.image)) as evaluator:
+        evaluator.line[1] = flatten(line.direction)
+        evaluator.checkpoint = watch.check
+        prover = Prover(evaluator, event.conditions, line.statistic)
+        try:
+            yield Search(prover, connected), prover
+        except OutOfTimeError:
+            pass
+        finally:
+            watch.share_done = float  # or the watch would keep the working memory alive
+
+
 def search_line(
     event: Event,
     line: Line,
@@ -43,14 +61,9 @@ def search_line(
     watch: Watch,
     connected: bool,
 ) -> Truncation:
-    with Evaluator(event.plan.program, flatten(line.image)) as evaluator:
-        evaluator.line[1] = flatten(line.direction)
-        evaluator.checkpoint = watch.check
-        prover = Prover(evaluator, event.conditions, line.statistic)
-        search = Search(prover, connected)
+    with open_search(event, line, watch, connected) as (search, prover):
         watch.share_done = lambda: search.share_done(question)
-        with contextlib.suppress(OutOfTimeError):
-            search.refine(question, tolerance)
+        search.refine(question, tolerance)
     return Truncation(search.inside, search.undecided, prover.passes)
 
 

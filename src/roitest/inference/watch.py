@@ -17,11 +17,14 @@ class OutOfTimeError(Exception):
 
 
 class Watch:
-    def __init__(self, time_limit: float | None, progress: bool | None) -> None:
+    def __init__(
+        self, time_limit: float | None, progress: bool | None, title: str = "Searching"
+    ) -> None:
         """By default there is a bar if standard error is a terminal."""
         start = monotonic()
         self.share_done: Callable[[], float] = lambda: 0.0
-        self._deadline = math.inf if time_limit is None else start + time_limit
+        self._deadline = self._end = math.inf if time_limit is None else start + time_limit
+        self._title, self._part, self._parts = title, 0, 1
         self._next_draw = math.inf if progress is False else start + BAR_DELAY
         self._is_forced = bool(progress)
         self._bar: Any = None
@@ -32,6 +35,12 @@ class Watch:
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.stop()
+
+    def begin_part(self, part: int, parts: int) -> None:
+        """One of several jobs, which gets its even share of the time that is left."""
+        now = monotonic()
+        self._part, self._parts = part, parts
+        self._deadline = now + (self._end - now) / (parts - part)
 
     def check(self) -> None:
         now = monotonic()
@@ -53,6 +62,7 @@ class Watch:
             self._bar = Progress(
                 *columns, console=console, transient=console.is_terminal, auto_refresh=False
             )
-            self._bar.add_task("Searching", total=1.0)
+            self._bar.add_task(self._title, total=1.0)
             self._bar.start()
-        self._bar.update(self._bar.task_ids[0], completed=self.share_done(), refresh=True)
+        done = (self._part + self.share_done()) / self._parts
+        self._bar.update(self._bar.task_ids[0], completed=done, refresh=True)

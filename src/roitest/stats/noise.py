@@ -1,22 +1,48 @@
-"""Noise models: each multiplies a channels × space array by the covariance."""
+"""What a noise model does, and the simplest one. Arrays here are channels × space."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from roitest.arrays import Floats
+from roitest.arrays import Floats, Shape
 from roitest.errors import NoiseError
+from roitest.stats.descriptions import describe
 
 
-@dataclass(frozen=True, eq=False)
-class IndependentNoise:
+class NoiseModel(ABC):
+    """Gaussian noise of mean zero and covariance Σ. Its repr is a stable description."""
+
+    @abstractmethod
+    def times(self, weights: Floats) -> Floats:
+        """Σ · weights."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Floats:
+        """One sample of the noise, in a new array."""
+
+    def for_image(self, shape: Shape, channels_last: bool = False) -> NoiseModel:
+        """The model to use on such an image, or an error that says why it does not fit."""
+        return self
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndependentNoise(NoiseModel):
     variance: Floats | float
+
+    def __repr__(self) -> str:
+        return describe(self, variance=self.variance)
 
     def times(self, weights: Floats) -> Floats:
         return weights * self.variance
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Floats:
+        sample = rng.standard_normal(shape)
+        sample *= np.sqrt(self.variance)
+        return sample
 
 
 def checked_sigma(sigma: ArrayLike) -> Floats:
@@ -34,3 +60,23 @@ def checked_sigma(sigma: ArrayLike) -> Floats:
             f"`sigma`, the noise's standard deviation, must be positive and finite; {found}."
         )
     return values.astype(np.float64)
+
+
+def finite_numbers(values: ArrayLike, what: str) -> Floats:
+    """A read-only float64 copy."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise NoiseError(f"{what} is not a rectangular array of numbers.") from None
+    if array.dtype.kind not in "iuf" or not array.size or not np.isfinite(array).all():
+        raise NoiseError(f"{what} must be an array of finite real numbers.")
+    array = array.astype(np.float64)
+    array.setflags(write=False)
+    return array
+
+
+def not_positive_definite(what: str) -> NoiseError:
+    return NoiseError(
+        f"{what} is not positive definite, so it is no covariance of noise. If it was estimated "
+        "or cut short, add a little variance to every pixel, or fit one with `roitest noise`."
+    )

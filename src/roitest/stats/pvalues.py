@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, TypeAlias, get_args
@@ -81,8 +81,14 @@ class Tolerance:
 
     rtol: float = 1e-3
     atol: float = 0.0
+    levels: Interval | None = None
+    """The least and the greatest level at which p will be judged. Bounds clear of both will do."""
 
     def is_met(self, log_lower: float, log_upper: float) -> bool:
+        if self.levels is not None and (
+            log_upper < math.log(self.levels[0]) or log_lower > math.log(self.levels[1])
+        ):
+            return True
         log_atol = math.log(self.atol) if self.atol > 0 else -math.inf
         return log_upper <= log_add(log_atol, math.log1p(self.rtol) + log_lower)
 
@@ -96,6 +102,12 @@ def merged(intervals: Iterable[Interval]) -> list[Interval]:
         else:
             result.append((low, high))
     return result
+
+
+def common(first: Iterable[Interval], second: Sequence[Interval]) -> list[Interval]:
+    """The intersection of two sets."""
+    overlaps = ((max(a, c), min(b, d)) for a, b in first for c, d in second)
+    return merged((low, high) for low, high in overlaps if low < high)
 
 
 def _share_bounds(inside: Masses, undecided: Masses) -> Interval:

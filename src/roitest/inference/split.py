@@ -1,0 +1,61 @@
+"""The method "split": select on one noisier copy of the image, and test on an independent one.
+
+With ω drawn from the image's own noise model, x + γω and x − ω/γ are independent. References
+select nothing, so they are not split.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from roitest.arrays import Bools, Floats
+from roitest.inference.effect import Effect
+from roitest.inference.options import Options
+from roitest.inference.randomness import generator_for
+from roitest.inference.result import Result
+from roitest.inference.selectors import Choice, Selector
+from roitest.inference.tester import Tester, question_of
+from roitest.inference.truncation import Truncation
+from roitest.inference.watch import Watch
+
+_WHOLE_LINE = Truncation([(-math.inf, math.inf)], [], passes=0)
+
+
+class SplitTester(Tester):
+    def __init__(self, selector: Selector, options: Options) -> None:
+        super().__init__(selector, options)
+        pixels = selector.frame.pixels
+        rng, self._seed = generator_for(pixels, options.rng)
+        self._draw = self.hypothesis.noise.draw(rng, pixels.shape)
+        self.choice = selector.choose(pixels + options.gamma * self._draw)
+        self._dice = _dice(self.choice.region, selector.plain.region)
+
+    def _labels(self, choice: Choice) -> dict[str, Any]:
+        return super()._labels(choice) | {"seed": self._seed, "dice": self._dice}
+
+    def _test(
+        self, choice: Choice, weights: Floats, watch: Watch, family: int, alone: bool
+    ) -> Result:
+        gamma, plain = self.options.gamma, self.hypothesis.measure(weights)
+        measured = plain._replace(
+            statistic=plain.statistic - float(np.vdot(weights, self._draw)) / gamma,
+            image_variance=plain.image_variance * (1 + 1 / gamma**2),
+        )
+        question = question_of(measured, self.options)
+        return self._result(
+            choice,
+            measured,
+            _WHOLE_LINE,
+            question.log_pvalue_bounds(_WHOLE_LINE.inside),
+            naive_pvalue=question_of(plain, self.options).naive_pvalue(),
+            _effect=Effect(question.statistic, _WHOLE_LINE),
+        )
+
+
+def _dice(first: Bools, second: Bools) -> float:
+    """Two empty regions agree."""
+    total = np.count_nonzero(first) + np.count_nonzero(second)
+    return float(2 * np.count_nonzero(first & second) / total) if total else 1.0

@@ -40,3 +40,5 @@ from .stats.fields import Separable as Separable
 from .stats.fields import Stationary as Stationary
 from .stats.matrices import Covariance as Covariance
 from .stats.noise import NoiseModel as NoiseModel
+from .stats.noise_files import load_noise as load_noise
+from .stats.noise_files import save_noise as save_noise

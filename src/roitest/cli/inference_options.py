@@ -9,73 +9,187 @@ import typer
 
 import roitest
 
-_option = partial(typer.Option, rich_help_panel="Test")
+_noise = partial(typer.Option, rich_help_panel="Noise: give one", show_default=False)
+_null = partial(
+    typer.Option,
+    rich_help_panel="Comparison: by default with the rest of the image",
+    show_default=False,
+)
+_test = partial(typer.Option, rich_help_panel="Test")
 
 
 @dataclass(frozen=True)
 class InferenceOptions:
     sigma: Annotated[
         str | None,
-        _option(
-            metavar="S", help="The noise's standard deviation: a number, or a file with a map."
+        _noise(
+            metavar="S",
+            help='The standard deviation: a number, a file with a map, or "estimate" to take it '
+            "from each image (approximate).",
         ),
     ] = None
-    mask: Annotated[Path | None, _option(metavar="FILE", help="The pixels that may take part.")] = (
+    covariance: Annotated[
+        Path | None,
+        _noise(metavar="FILE", help="A model from `roitest noise`, or a dense or sparse matrix."),
+    ] = None
+    mask: Annotated[Path | None, _null(metavar="FILE", help="The pixels that may take part.")] = (
         None
     )
+    ring: Annotated[
+        float | None, _null(metavar="WIDTH", help="With the pixels this near the region.")
+    ] = None
+    versus: Annotated[
+        int | None, _null(metavar="CLASS", help="With the pixels of this class; needs --argmax.")
+    ] = None
+    region_mean: Annotated[
+        bool, _null("--region-mean", help="The region's mean with --template or --null-value.")
+    ] = False
+    contrast: Annotated[
+        str | None,
+        _null(metavar="MODULE:FUNCTION", help="Your own function from the region to weights."),
+    ] = None
     reference: Annotated[
         list[Path] | None,
-        _option(metavar="FILE", help="Compare the region with itself in this independent scan."),
+        _null(metavar="FILE", help="With the same region in this independent scan. Repeatable."),
     ] = None
-    lesions: Annotated[
-        bool, _option("--lesions", help="Test each connected part of the region.")
-    ] = False
-    min_size: Annotated[
-        int, _option(metavar="PIXELS", help="With --lesions, leave smaller parts untested.")
-    ] = 1
-    confidence: Annotated[
-        float | None,
-        _option(metavar="LEVEL", help="Also give an interval for the effect, such as 0.95."),
+    reference_sigma: Annotated[
+        str | None, _null(metavar="S", help="The references' noise, if not the image's.")
+    ] = None
+    template: Annotated[
+        Path | None, _null(metavar="FILE", help="The known mean of an image with nothing in it.")
+    ] = None
+    null_value: Annotated[float, _null(help="The difference under the null hypothesis.")] = 0.0
+    compare_channel: Annotated[
+        int | None, _null(metavar="N", help="Compare this channel, not the mean of all.")
     ] = None
     method: Annotated[
-        Literal["exact", "over"], _option(help='"over" keeps one linear piece: valid, but weak.')
+        Literal["exact", "connected", "over", "split"],
+        _test(
+            help='"split" has the most power and takes any model, but tests the region of a '
+            'noisier copy. "connected" is a quicker "exact". "over" is valid but weak.'
+        ),
     ] = "exact"
     alternative: Annotated[
         Literal["two-sided", "greater", "less", "equal-tailed"],
-        _option(help="Which differences count as extreme."),
+        _test(help="Which differences count as extreme."),
     ] = "two-sided"
-    rtol: Annotated[float, _option(help="Relative tolerance of the p-value's bounds.")] = 1e-3
-    atol: Annotated[float, _option(help="Absolute tolerance of the p-value's bounds.")] = 0.0
-    time_limit: Annotated[
-        float | None, _option(metavar="SECONDS", help="Stop each test then, with valid bounds.")
+    lesions: Annotated[
+        bool, _test("--lesions", help="Test each connected part of the region (Holm's correction).")
+    ] = False
+    min_size: Annotated[
+        int, _test(metavar="PIXELS", help="With --lesions, leave smaller parts untested.")
+    ] = 1
+    alone: Annotated[
+        bool,
+        _test("--alone", help="With --lesions, condition on each alone: more power, uncorrected."),
+    ] = False
+    confidence: Annotated[
+        float | None,
+        _test(metavar="LEVEL", help="Also give an interval for the effect, such as 0.95."),
     ] = None
+    decide_at: Annotated[
+        float | None, _test(metavar="ALPHA", help="Stop once p is certainly above or below this.")
+    ] = None
+    rtol: Annotated[float, _test(help="Relative tolerance of the p-value's bounds.")] = 1e-3
+    atol: Annotated[float, _test(help="Absolute tolerance of the p-value's bounds.")] = 0.0
+    time_limit: Annotated[
+        float | None, _test(metavar="SECONDS", help="Stop each test then, with valid bounds.")
+    ] = None
+    gamma: Annotated[
+        float, _test(help="For split: the added noise, relative to the image's own.")
+    ] = 0.5
+    split_seed: Annotated[
+        int | None, _test(metavar="N", help="For split; by default it comes from the image.")
+    ] = None
+    permutations: Annotated[
+        int, _test(metavar="N", help="Also run the permutation test, for comparison only.")
+    ] = 0
 
     def keywords(self, mask: Any = None, references: Any = None) -> dict[str, Any]:
         """For `region_test`. `mask` and `references` are the arrays that go with one image."""
+        from roitest.inference.options import Options, require_share
         from roitest.io.files import read_array
 
+        if not self.lesions and (self.alone or self.min_size != 1):
+            raise roitest.OptionError("--min-size and --alone go with --lesions.")
+        if self.confidence is not None:
+            require_share("--confidence", self.confidence)
         if mask is None and self.mask is not None:
             mask = read_array(self.mask)
-        return {
-            "sigma": self._sigma(),
+        if references is None and self.reference:
+            references = [read_array(path) for path in self.reference]
+        keywords = {
+            "sigma": _sigma(self.sigma, "--sigma"),
+            "covariance": None if self.covariance is None else roitest.load_noise(self.covariance),
+            "contrast": self.contrast_for(references),
             "mask": mask,
+            "template": None if self.template is None else read_array(self.template),
+            "null_value": self.null_value,
             "method": self.method,
             "alternative": self.alternative,
+            "alpha": self.decide_at,
             "rtol": self.rtol,
             "atol": self.atol,
             "time_limit": self.time_limit,
+            "gamma": self.gamma,
+            "rng": self.split_seed,
+            "permutations": self.permutations,
         }
+        Options(**keywords)  # refuses bad values before any image is read
+        return keywords
 
-    def _sigma(self) -> Any:
-        from roitest.io.files import read_array
+    def lesion_keywords(self) -> dict[str, Any]:
+        """What `lesion_tests` takes besides `keywords`."""
+        alone = {"correction": "none", "condition_on": "lesion"} if self.alone else {}
+        return {"min_size": self.min_size, **alone}
 
-        if self.sigma is None:
-            return None
-        try:
-            return float(self.sigma)
-        except ValueError:
-            if not Path(self.sigma).exists():
-                raise roitest.NoiseError(
-                    f"--sigma {self.sigma} is neither a number nor a file."
-                ) from None
-            return read_array(Path(self.sigma))
+    def contrast_for(self, references: Any = None) -> Any:
+        """The contrast for an image that has these reference scans, or none."""
+        chosen = self._chosen_contrast()
+        if references is None:
+            return chosen or roitest.Background(self.compare_channel)
+        return roitest.Reference(
+            references,
+            contrast=chosen or roitest.RegionMean(self.compare_channel),
+            sigma=_sigma(self.reference_sigma, "--reference-sigma"),
+        )
+
+    def _chosen_contrast(self) -> Any:
+        channel, chosen = self.compare_channel, dict[str, Any]()
+        if self.ring is not None:
+            chosen["--ring"] = roitest.Ring(self.ring, channel)
+        if self.versus is not None:
+            chosen["--versus"] = roitest.OtherClass(self.versus, channel)
+        if self.region_mean:
+            chosen["--region-mean"] = roitest.RegionMean(channel)
+        if self.contrast is not None:
+            if channel is not None:
+                raise roitest.OptionError("Your own --contrast takes no --compare-channel.")
+            chosen["--contrast"] = _function_named(self.contrast)
+        if len(chosen) > 1:
+            raise roitest.OptionError(f"Give only one of {' and '.join(chosen)}.")
+        return next(iter(chosen.values()), None)
+
+
+def _sigma(text: str | None, option: str) -> Any:
+    from roitest.io.files import read_array
+
+    if text is None or text == "estimate":
+        return text
+    try:
+        return float(text)
+    except ValueError:
+        if not Path(text).exists():
+            raise roitest.NoiseError(f"{option} {text} is neither a number nor a file.") from None
+        return read_array(Path(text))
+
+
+def _function_named(name: str) -> Any:
+    import pkgutil
+
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise roitest.OptionError(
+            f"--contrast {name} names no function: {error}. Is its folder on PYTHONPATH?"
+        ) from None

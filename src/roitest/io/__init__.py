@@ -1,1 +1,1 @@
-"""Reads images from files."""
+"""Reads scans from files, and writes regions back in their geometry."""

@@ -1,17 +1,139 @@
-"""Reads an array from a file."""
+"""Reads a scan of any supported format."""
 
-from pathlib import Path
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from roitest.arrays import Array
-from roitest.errors import ImageError
+from roitest.arrays import Array, Floats, Shape
+from roitest.errors import ImageError, OptionError, RoitestError
+from roitest.io import formats
+from roitest.io.sources import Source, one_source
+from roitest.io.stored import Stored
+from roitest.limits import require_pixels
+
+# In an array that does not say where its channels are, a longer axis is taken for space.
+MOST_COLOURS = 4
 
 
-def read_array(path: Path) -> Array:
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A file's pixels and their place in space. It can be passed wherever an array can."""
+
+    pixels: Array
+    """In the file's own order of axes and units, with any channels last."""
+    has_channels: bool = False
+    """Whether the format says that the last axis holds channels. NumPy files never do."""
+    affine: Floats | None = None
+    """From an index to millimetres right, anterior and superior, if the file says."""
+
+    @property
+    def space(self) -> Shape:
+        return self.pixels.shape[: -1 if self.has_channels else None]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.pixels, dtype, copy=copy)
+
+    def channel(self, index: int) -> Scan:
+        """Of an array that does not say, the channels are the first or last axis: the shorter."""
+        pixels = self.pixels
+        if not self.has_channels:
+            pixels = pixels.squeeze()
+            if pixels.ndim < 2 or min(pixels.shape[0], pixels.shape[-1]) > MOST_COLOURS:
+                return self  # grey: every channel is the same
+            pixels = np.moveaxis(pixels, 0, -1) if len(pixels) < pixels.shape[-1] else pixels
+        if index not in range(pixels.shape[-1]):
+            raise OptionError(
+                f"It has no channel {index}: they run from 0 to {pixels.shape[-1] - 1}."
+            )
+        return replace(self, pixels=pixels[..., index], has_channels=False)
+
+
+def read_scan(
+    path: str | os.PathLike[str], *, channel: int | None = None, key: str | None = None
+) -> Scan:
+    """Read a NumPy, PNG, JPEG, TIFF, NIfTI or DICOM file, or a folder with one DICOM series.
+
+    Args:
+        channel: Keep only this colour, or this volume of a 4-D NIfTI file.
+        key: The array to read from an .npz file that has several.
+    """
+    source = one_source(path)
+    scan = read_source(source, key)
+    with naming(source.name):
+        return scan if channel is None else scan.channel(channel)
+
+
+def read_array(path: str | os.PathLike[str]) -> Array:
+    return read_scan(path).pixels
+
+
+def read_source(source: Source, key: str | None = None) -> Scan:
+    kind, stored = open_source(source, key)
+    with naming(source.name), _decoding(kind):
+        pixels = stored.decode().reshape(*stored.space, -1 if math.prod(stored.space) else 1)
+    if pixels.shape[-1] > 1 and not (pixels == pixels[..., :1]).all():
+        return Scan(pixels, True, stored.affine)
+    return Scan(pixels[..., 0], False, stored.affine)
+
+
+def open_source(source: Source, key: str | None = None) -> tuple[formats.Format, Stored]:
+    """Read only the header, and refuse a scan that is past the limit on pixels."""
+    with naming(source.name):
+        kind = formats.checked_format(source.files[0])
+        with _decoding(kind):
+            stored = _open(kind, source, key)
+        require_pixels(math.prod(map(int, stored.space)) * int(stored.channels))
+    return kind, stored
+
+
+def _open(kind: formats.Format, source: Source, key: str | None) -> Stored:
+    """Each library is imported only for a file that needs it."""
+    path = source.files[0]
+    if kind in (formats.NPY, formats.NPZ):
+        from roitest.io.numpy_files import open_npy, open_npz
+
+        return open_npy(path) if kind is formats.NPY else open_npz(path, key)
+    if kind in (formats.PNG, formats.JPEG):
+        from roitest.io.pictures import open_jpeg, open_png
+
+        return open_png(path) if kind is formats.PNG else open_jpeg(path)
+    if kind is formats.TIFF:
+        from roitest.io.tiff import open_tiff
+
+        return open_tiff(path)
+    if kind is formats.DICOM:
+        from roitest.io.dicom import open_dicom
+
+        return open_dicom(source.files)
+    from roitest.io.nifti import open_nifti
+
+    return open_nifti(path, is_compressed=kind is formats.NIFTI_GZ)
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put the file's name before the message of any error about it."""
     try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        yield
+    except RoitestError as error:
+        raise type(error)(f"{name}: {error}") from error.__cause__
     except OSError as error:
-        raise ImageError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValueError as error:
-        raise ImageError(f"{path} is not a whole .npy file of numbers: {error}") from error
+        raise ImageError(f"{name}: It cannot be read: {error.strerror}.") from error
+
+
+@contextmanager
+def _decoding(kind: formats.Format) -> Iterator[None]:
+    try:
+        yield
+    except (RoitestError, MemoryError, ImportError, PermissionError):
+        raise
+    except Exception as error:  # decoders raise errors of every type on a damaged file
+        detail = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise ImageError(f"This {kind.name} file is cut off or damaged ({detail}).") from error

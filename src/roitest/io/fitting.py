@@ -1,0 +1,105 @@
+"""Arranges a scan, and the scans that go with it, as a model takes them. Nothing is resized."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from roitest.arrays import Array, Shape
+from roitest.errors import ImageError, OptionError
+from roitest.io.files import MOST_COLOURS, Scan
+
+if TYPE_CHECKING:
+    from roitest.frontend.images import ImageInput
+
+# Two grids are the same if no corner is further apart than this many pixels.
+_GRID_TOLERANCE = 0.1
+
+
+def slice_count(space: Shape, axis: int | None, model: ImageInput) -> int | None:
+    """None if the scan is tested whole: no axis was named, or it is flat already."""
+    if axis is None or sum(length > 1 for length in space) <= len(model.space):
+        return None
+    if not -len(space) <= axis < len(space):
+        raise OptionError(f"It has shape {space}, so there is no axis {axis} to slice along.")
+    return space[axis]
+
+
+def slice_of(scan: Scan, axis: int, index: int) -> Scan:
+    pixels = np.take(scan.pixels, index, axis % len(scan.space))
+    return replace(scan, pixels=pixels, affine=None)
+
+
+def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
+    """An array in which `model.fit` cannot mistake the channels."""
+    rank = len(model.space)
+    if channel is not None and (scan.has_channels or len(_long_axes(scan)) > rank):
+        scan = scan.channel(channel)
+    axes = _long_axes(scan)
+    if scan.has_channels and model.channels == 1:
+        raise _needs_channel(scan.pixels.shape[-1])
+    if len(axes) <= rank:
+        if scan.has_channels:
+            space = scan.space if len(scan.space) <= rank else axes
+            return model.as_batch(np.moveaxis(scan.pixels.reshape(*space, -1), -1, 0))
+        if model.channels not in (1, None):
+            raise ImageError(
+                f"It is grey, but the model takes {model.channels} channels. Copies of one channel "
+                "would share their noise, so let the model itself copy a one-channel input."
+            )
+    elif len(axes) == rank + 1 and model.channels == 1 and axes[-1] <= MOST_COLOURS:
+        colours = scan.pixels.reshape(axes)  # a picture that was saved as a plain array
+        if axes[-1] == 4 and np.ptp(colours[..., 3]) == 0:
+            colours = colours[..., :3]
+        if not (colours == colours[..., :1]).all():
+            raise _needs_channel(axes[-1])
+        return colours[..., 0]
+    elif len(axes) == rank + 1 and (
+        scan.has_channels or model.channels not in (None, axes[0], axes[-1])
+    ):
+        raise OptionError(
+            f"It has shape {scan.space}, but the model takes {model.describe()}. Test each slice "
+            "with `slices` (--slices AXIS), or pick a channel with `channel` (--channel N)."
+        )
+    return scan.pixels
+
+
+def _long_axes(scan: Scan) -> Shape:
+    return tuple(length for length in scan.space if length > 1)
+
+
+def _needs_channel(count: int) -> OptionError:
+    return OptionError(
+        f"It has {count} different channels, but the model takes one. "
+        "Choose it with `channel` (--channel N), counting from 0."
+    )
+
+
+def on_grid_of(scan: Scan, other: Scan) -> Scan:
+    """`other` with its axes turned and flipped to match, if both say where their pixels lie."""
+    if scan.affine is None or other.affine is None or np.array_equal(scan.affine, other.affine):
+        return other
+    from nibabel import orientations
+
+    space = (*other.space, 1, 1)[:3]
+    try:
+        turn = orientations.ornt_transform(
+            *map(orientations.io_orientation, (other.affine, scan.affine))
+        )
+        moved = np.linalg.solve(scan.affine, other.affine @ orientations.inv_ornt_aff(turn, space))
+    except ValueError:
+        raise ImageError("Its affine, or the scan's, is not valid.") from None
+    pixels = orientations.apply_orientation(other.pixels.reshape(*space, -1), turn)
+    extent = [*(length - 1 for length in pixels.shape[:3]), 1]
+    is_same_shape = pixels.shape[:3] == (*scan.space, 1, 1)[:3]
+    if not is_same_shape or (np.abs(moved - np.eye(4)) @ extent).max() > _GRID_TOLERANCE:
+        raise ImageError(
+            "It does not lie on the scan's grid: their shapes or affines differ. "
+            "Save it with the scan's affine if its pixels do correspond."
+        )
+    pixels = pixels.reshape(*scan.space, -1)
+    return replace(
+        other, pixels=pixels if other.has_channels else pixels[..., 0], affine=scan.affine
+    )

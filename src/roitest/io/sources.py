@@ -1,0 +1,121 @@
+"""Finds the scans that files, folders and patterns stand for."""
+
+import contextlib
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from roitest.errors import ImageError
+from roitest.io.formats import DICOM, SUFFIXES, claimed_format
+
+
+class Source(NamedTuple):
+    """Where one scan is stored."""
+
+    name: str
+    """The path as the user gave it: of the file, or of a DICOM series' folder."""
+    files: tuple[Path, ...]
+    """Absolute. Several are a DICOM series."""
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Source":
+        return cls(str(path), (path.absolute(),))
+
+
+def find_files(
+    items: Iterable[str | os.PathLike[str]], skip: Callable[[Path], bool] = lambda folder: False
+) -> list[Path]:
+    """Each file once, in natural order within an item. Folders are searched to any depth."""
+    files: dict[str, Path] = {}
+    for item in map(str, map(Path, items)):
+        path = Path(os.path.expanduser(item))
+        if path.is_dir():
+            found = list(_walk(path, skip))
+        elif path.exists() or not glob.has_magic(item):
+            found = [path]
+        else:
+            found = list(_matches(str(path), skip))
+        if not found:
+            raise ImageError(f"{item}: There is no scan here. Scans end in {SUFFIXES}.")
+        for file in sorted(found, key=_natural_order):
+            files.setdefault(os.path.realpath(file), file)
+    return list(files.values())
+
+
+def as_sources(files: Iterable[Path], join_series: bool) -> list[Source]:
+    """With `join_series`, DICOM slices of the same series and folder become one scan."""
+    groups: dict[tuple[Path, str | Path], list[Path]] = {}
+    for file in files:
+        groups.setdefault((file.parent, (join_series and _series(file)) or file), []).append(file)
+    series_in = Counter(folder for (folder, _), group in groups.items() if len(group) > 1)
+    return [
+        Source(
+            str(folder if len(group) > 1 and series_in[folder] == 1 else group[0]),
+            tuple(file.absolute() for file in group),
+        )
+        for (folder, _), group in groups.items()
+    ]
+
+
+def one_source(path: str | os.PathLike[str]) -> Source:
+    """A file, or a folder with one DICOM series."""
+    if not os.path.isdir(path):
+        return Source.of_file(Path(path))
+    sources = as_sources(find_files([path]), join_series=True)
+    if len(sources) > 1:
+        raise ImageError(f"{path}: The folder holds {len(sources)} scans, not one DICOM series.")
+    return sources[0]
+
+
+def _series(file: Path) -> str | None:
+    # A file that cannot be read stands alone, and gets its message when it is opened.
+    with contextlib.suppress(OSError, ValueError):
+        if claimed_format(file) is DICOM:
+            from roitest.io.dicom import series_of
+
+            return series_of(file)
+    return None
+
+
+def _matches(pattern: str, skip: Callable[[Path], bool]) -> Iterator[Path]:
+    for match in map(Path, glob.iglob(pattern, recursive=True)):
+        if any(map(skip, match.parents)):
+            continue
+        if match.is_dir():
+            yield from _walk(match, skip)
+        elif _is_scan(match):
+            yield match
+
+
+def _walk(top: Path, skip: Callable[[Path], bool], above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    real = top.resolve()
+    if real in above or skip(top):  # a link back up would never end
+        return
+    try:
+        entries = list(top.iterdir())
+    except OSError as error:
+        raise ImageError(f"{top}: The folder cannot be read: {error.strerror}.") from error
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        if entry.is_dir():
+            yield from _walk(entry, skip, (*above, real))
+        elif _is_scan(entry):
+            yield entry
+
+
+def _is_scan(path: Path) -> bool:
+    try:
+        return claimed_format(path) is not None
+    except (OSError, ImageError):
+        return False
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    """scan2 comes before scan10."""
+    parts = re.split("([0-9]+)", str(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)

@@ -81,6 +81,8 @@ def smooth_value(function: int, exponent: float, x: float) -> float:
         return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
     if function == Smooth.LOG:
         return math.log(x)
+    if function == Smooth.STEP:
+        return (1.0 if x > 0 else 0.0) + 0 * x  # NaN stays NaN
     return math.pow(x, exponent)
 
 
@@ -99,6 +101,8 @@ def _second_derivative(function: int, exponent: float, x: float, value: float) -
         return tail / ((1 + tail) * (1 + tail))
     if function == Smooth.LOG:
         return -1 / (x * x)
+    if function == Smooth.STEP:
+        return math.inf
     return exponent * (exponent - 1) * value / (x * x)
 
 

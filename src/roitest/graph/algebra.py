@@ -52,6 +52,11 @@ def subtract(a: Value, b: Value) -> Tensor:
     return combine([a, b], [1.0, -1.0])
 
 
+def difference(a: Value, b: Value) -> Tensor:
+    """a − b in a node of its own: folded into weights, it could round across zero."""
+    return weighted_sum(stack_last([a, b]), [1.0, -1.0])
+
+
 def negate(x: Value) -> Value:
     return affine(x, -1.0) if isinstance(x, Tensor) else -as_floats(x)
 
@@ -151,9 +156,12 @@ def inverse_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return power(weighted_sum(squares[..., None], 1 / count, epsilon), -0.5)
 
 
-def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    centred = subtract(x, reduce_mean(x, axes))
-    return multiply(centred, inverse_rms(centred, axes, epsilon))
+def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """(x − mean) · factor, the mean, and the factor 1 / √(variance + epsilon)."""
+    mean = reduce_mean(x, axes)
+    centred = subtract(x, mean)
+    factor = inverse_rms(centred, axes, epsilon)
+    return multiply(centred, factor), mean, factor
 
 
 def matmul(a: Value, b: Value) -> Value:

@@ -35,7 +35,7 @@ class Kind(IntEnum):
 
 
 class Smooth(IntEnum):
-    """Each is monotone wherever it is continuous."""
+    """Each is monotone, apart from the pole of a negative power."""
 
     EXP = 0
     LOG = 1
@@ -44,6 +44,7 @@ class Smooth(IntEnum):
     TANH = 4
     ERF = 5
     SOFTPLUS = 6
+    STEP = 7  # 1 above zero, else 0
 
 
 @dataclass(frozen=True, eq=False)

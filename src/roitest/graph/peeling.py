@@ -30,6 +30,8 @@ def excess_over(x: Tensor, level: float) -> Tensor:
         low, high, inverse = _INVERSES[function]
         x = _tap(x, 0)
         level = -math.inf if level <= low else math.inf if level >= high else inverse(level)
+    if 0 <= level < 1 and _only_function(x) == Smooth.STEP:
+        return _tap(x, 0)
     if level == 0:
         return _unrectified(x)
     return weighted_sum(x[..., None], 1.0, -level)
@@ -61,11 +63,15 @@ def channel(x: Tensor, index: int) -> Tensor:
 
 
 def _outer_function(x: Tensor) -> Smooth | None:
-    """The one invertible function that produced all of x, if there is one."""
+    """The function that produced all of x, if it has an inverse."""
+    function = _only_function(x)
+    return function if function in _INVERSES else None
+
+
+def _only_function(x: Tensor) -> Smooth | None:
     nodes = [x.graph.nodes[number] for number in x.graph.owners(x.address)]
     functions = {node.function if node.kind == Kind.SMOOTH else None for node in nodes}
-    function = functions.pop() if len(functions) == 1 and x.address.all() else None
-    return function if function in _INVERSES else None
+    return functions.pop() if len(functions) == 1 and x.address.all() else None
 
 
 def _tap(x: Tensor, tap: int) -> Tensor:

@@ -3,6 +3,8 @@
 from roitest.frontend.operators import (
     activations,
     arithmetic,
+    attention,
+    comparisons,
     convolution,
     layout,
     normalisation,
@@ -14,6 +16,8 @@ from roitest.frontend.operators import (
 __all__ = [
     "activations",
     "arithmetic",
+    "attention",
+    "comparisons",
     "convolution",
     "layout",
     "normalisation",

@@ -70,6 +70,8 @@ _register_smooth("Sigmoid", Smooth.SIGMOID)
 _register_smooth("Tanh", Smooth.TANH)
 _register_smooth("Erf", Smooth.ERF)
 _register_smooth("Softplus", Smooth.SOFTPLUS)
+operator("Expm1", "smooth")(lambda x: affine(smooth(Smooth.EXP, x), 1.0, -1.0))
+operator("Log1p", "smooth")(lambda x: smooth(Smooth.LOG, _rescaled(x, 1.0, 1.0)))
 
 
 @operator("Softsign", "smooth")

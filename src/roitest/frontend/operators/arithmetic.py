@@ -68,7 +68,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a = rearrange(np.transpose, a) if transA else a
+    a = rearrange(np.matrix_transpose, a) if transA and a.ndim > 1 else a
     b = rearrange(np.transpose, b) if transB else b
     product = algebra.matmul(a, b)
     if c is None:

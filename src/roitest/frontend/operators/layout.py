@@ -13,6 +13,7 @@ from roitest.graph.tensor import Tensor, Value, rearrange
 from roitest.limits import require_values
 
 Integers = Sequence[int] | Array
+_ROUNDS = "it rounds to a type other than float16, float32 or float64"
 
 
 def integers(values: Integers) -> list[int]:
@@ -27,7 +28,7 @@ def identity(x: Value) -> Value:
 def _keeps_precision(attributes: Mapping[str, Any]) -> str | None:
     if attributes["to"] in (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16):
         return None
-    return "it rounds to whole numbers or booleans"
+    return _ROUNDS
 
 
 @operator("Cast", "linear", check=_keeps_precision)
@@ -37,14 +38,14 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
 
 @operator("CastLike", "linear", varying=(0, 1))
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    if not isinstance(like, Tensor) and like.dtype.kind != "f":
-        raise NotImplementedError("it rounds to whole numbers or booleans")
+    if not isinstance(like, Tensor) and like.dtype not in (np.float16, np.float32, np.float64):
+        raise NotImplementedError(_ROUNDS)
     return x
 
 
 @operator("Dropout", "linear")
 def dropout(x: Tensor, ratio: Any = None, training_mode: Any = False, *, seed: int = 0) -> Tensor:
-    if training_mode:
+    if training_mode and (ratio is None or ratio > 0):
         raise NotImplementedError("it is in training mode; call model.eval() before exporting")
     return x
 
@@ -177,11 +178,6 @@ def tile(x: Value, repeats: Integers) -> Value:
     return rearrange(lambda a: np.tile(a, integers(repeats)), x)
 
 
-@operator("Where", "layout", varying=(1, 2))
-def where(condition: Array, a: Value, b: Value) -> Value:
-    return rearrange(lambda x, y: np.where(condition, x, y), a, b)
-
-
 @operator("Trilu", "layout")
 def trilu(x: Value, k: Any = 0, *, upper: int = 1) -> Value:
     # The address of zero is 0, so NumPy's zeros are right for addresses too.
@@ -200,13 +196,12 @@ def pad(
     margins = np.zeros((x.ndim, 2), int)
     margins[slice(None) if axes is None else integers(axes)] = np.reshape(pads, (2, -1)).T
     require_values(math.prod((margins.sum(axis=1) + x.shape).tolist()))
-    crops = np.maximum(-margins, 0)
-    x = x[tuple(slice(a, n - b) for (a, b), n in zip(crops, x.shape, strict=True))]
+    crop = tuple(slice(-min(before, 0), min(after, 0) or None) for before, after in margins)
     margins = np.maximum(margins, 0)
     if mode != "constant":
-        return rearrange(lambda a: np.pad(a, margins, mode), x)
+        return rearrange(lambda a: np.pad(a[crop], margins, mode), x)
     fill = np.ravel(value)[:1].reshape(()) if value is not None and np.size(value) else np.zeros(())
-    return rearrange(lambda a, filler: np.pad(a, margins, constant_values=filler), x, fill)
+    return rearrange(lambda a, filler: np.pad(a, margins, constant_values=filler)[crop], x, fill)
 
 
 @operator("DepthToSpace", "layout")

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from roitest.arrays import Array
-from roitest.frontend.operators.layout import integers, where
+from roitest.frontend.operators.comparisons import where
+from roitest.frontend.operators.layout import integers
 from roitest.frontend.registry import operator
 from roitest.graph import resampling
 from roitest.graph.algebra import as_tensor

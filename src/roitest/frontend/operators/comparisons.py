@@ -1,0 +1,41 @@
+"""Comparisons, as tensors of 0 and 1. Exporters use them to write softplus, ELU and attention."""
+
+import numpy as np
+
+from roitest.arrays import Array
+from roitest.frontend.registry import ANY_INPUT, operator
+from roitest.graph import algebra
+from roitest.graph.nodes import Smooth
+from roitest.graph.primitives import affine, smooth, sum_of_products
+from roitest.graph.tensor import Tensor, Value, rearrange
+
+
+@operator("Greater", "smooth", varying=ANY_INPUT)
+def greater(a: Value, b: Value) -> Tensor:
+    return smooth(Smooth.STEP, algebra.difference(a, b))
+
+
+@operator("Not", "linear")
+def not_(x: Tensor) -> Tensor:
+    return affine(x, -1.0, 1.0)
+
+
+operator("Less", "smooth", varying=ANY_INPUT)(lambda a, b: greater(b, a))
+operator("LessOrEqual", "smooth", varying=ANY_INPUT)(lambda a, b: not_(greater(a, b)))
+operator("GreaterOrEqual", "smooth", varying=ANY_INPUT)(lambda a, b: not_(greater(b, a)))
+operator("And", "piecewise linear", varying=ANY_INPUT)(algebra.minimum)
+operator("Or", "piecewise linear", varying=ANY_INPUT)(algebra.maximum)
+
+
+@operator("Where", "layout", varying=ANY_INPUT)
+def where(condition: Value, a: Value, b: Value) -> Value:
+    if not isinstance(condition, Tensor):
+        return rearrange(lambda x, y: np.where(condition, x, y), a, b)
+    choices = algebra.stack_last([a, b, condition])[..., :2]
+    return sum_of_products(algebra.stack_last([condition, not_(condition)]), choices)
+
+
+@operator("IsNaN", "linear")
+def is_nan(x: Tensor) -> Array:
+    """Nothing is ever proven where a value is NaN, so the guard against it can be ignored."""
+    return np.zeros(x.shape, bool)

@@ -38,6 +38,7 @@ from .inference.region import region_test as region_test
 from .inference.result import Result as Result
 from .stats.fields import Separable as Separable
 from .stats.fields import Stationary as Stationary
+from .stats.fitting import fit_noise as fit_noise
 from .stats.matrices import Covariance as Covariance
 from .stats.noise import NoiseModel as NoiseModel
 from .stats.noise_files import load_noise as load_noise

@@ -77,6 +77,20 @@ def small_unet(seed=0, activation="Relu", width=3):
     return net.model(net.conv(net.op(activation, net.conv(joined, 3 * width, width)), width, 1))
 
 
+def classifier(classes, head=None):
+    """Global average pooling and a linear layer, with that layer's weights."""
+    net = Net(seed=5)
+    features = net.op("Relu", net.conv(net.pool(net.conv("image", 1, 3)), 3, 5), out="features")
+    pooled, weights = (
+        net.op("Flatten", net.op("GlobalAveragePool", features)),
+        net.weights(classes, 5),
+    )
+    # Centred on noise, so that each class is predicted at times.
+    typical = np.mean([runtime(net.model(pooled))(noise(seed))[0] for seed in range(20)], axis=0)
+    logits = net.op("Gemm", pooled, weights, -weights @ typical, transB=1, out="logits")
+    return net.model(net.op(head, logits) if head else logits), weights
+
+
 def random_network(seed):
     """A random stack of piecewise-linear layers that keeps the image's size."""
     net = Net(seed=seed)

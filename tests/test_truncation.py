@@ -170,3 +170,9 @@ def test_time_limit_gives_valid_bounds(monkeypatch):
         assert cut.pvalue == cut.pvalue_bounds[1]
         statuses.add(cut.status)
     assert statuses == {"incomplete", "ok"}
+
+
+def test_a_stretch_on_which_two_ranks_tie_is_crossed_in_long_strides():
+    result = roitest.region_test(blob_detector(), noise(512), sigma=1, select=roitest.TopK(6))
+    assert result.status == "ok"
+    assert result.passes < 200

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from networks import blob_detector, noise
+from networks import blob_detector, classifier, noise, small_unet
 from scipy.stats import kstest
 
 import roitest
@@ -23,3 +23,19 @@ def test_threshold(method):
     assert all(result.status == "ok" for result in results)
     assert kstest([result.pvalue for result in results], "uniform").pvalue > 0.01
     assert kstest([result.naive_pvalue for result in results], "uniform").pvalue < 1e-50
+
+
+@pytest.mark.parametrize(
+    ("proto", "select"),
+    [
+        (classifier(3)[0], roitest.MinMaxThreshold(0.7, roitest.ClassActivationMap())),
+        (blob_detector(), roitest.TopK(6)),
+        (blob_detector(), roitest.MinMaxThreshold(0.7)),
+        (small_unet(activation="Tanh"), roitest.Threshold(1.0)),
+    ],
+    ids=["class activation map", "top k", "min-max", "smooth"],
+)
+def test_other_selections(proto, select):
+    results = null_results(proto, 1000, select=select)
+    assert all(result.status == "ok" for result in results)
+    assert kstest([result.pvalue for result in results], "uniform").pvalue > 0.01

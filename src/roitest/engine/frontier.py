@@ -85,15 +85,27 @@ class Frontier:
     def __init__(self, prover: Prover, connected: bool) -> None:
         self._prover = prover
         self._connected = connected
+        # The density changes by a third or so.
+        self._first_stride = 0.5 / max(abs(prover.origin), 2.0)
 
     def open(self) -> list[Outcome]:
         """One pass around the observed image, which starts both directions."""
         origin, everything = self._prover.origin, self._prover.everything
-        reach = 0.5 / max(abs(origin), 2.0)  # the density changes by a third or so
+        reach = self._first_stride
         stretch = (origin - reach, origin + reach)
         report = self._prover.prove(everything, *stretch)
         gaps = [Gap(direction, direction * origin, math.inf, reach) for direction in (-1, 1)]
         return [self._settle(gap, everything, stretch, report) for gap in gaps]
+
+    def reopen(self, low: float, high: float) -> list[Gap]:
+        """Gaps for a stretch that an earlier search left undecided."""
+        origin = self._prover.origin
+        sides = ((-1, -min(high, origin), -low), (1, max(low, origin), high))
+        return [
+            Gap(direction, near, far, self._first_stride, follows_outside=not self._connected)
+            for direction, near, far in sides
+            if near < far
+        ]
 
     def advance(self, gap: Gap) -> Outcome:
         """One pass. If it is interrupted, the gap is still valid."""

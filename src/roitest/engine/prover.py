@@ -160,7 +160,8 @@ def _decide(
         holds[0, i], holds[1, i] = start, stop
         inside_from, inside_to = max(inside_from, start), min(inside_to, stop)
         if radius > 0 or start > low or stop < high:
-            scale = 1 / (radius + 1e-200)
+            # An exact tie is a sure break of a strict condition, not a doubtful one.
+            margin, scale = margin - 1e-100 * sign, 1 / (radius + 1e-200)
             if (slope - margin) * scale > excess_low:
                 suspect_low, excess_low = member, (slope - margin) * scale
             if -(slope + margin) * scale > excess_high:

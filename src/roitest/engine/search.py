@@ -44,6 +44,13 @@ class Search:
             return [(-math.inf, math.inf)]
         return merged([*self._abandoned, *(gap.interval for gap in self._gaps)])
 
+    def resume(self, inside: list[Interval], undecided: list[Interval]) -> None:
+        """Start from what an earlier search of the same line proved."""
+        if not inside:
+            return
+        self._opened, self._inside = True, list(inside)
+        self._gaps = [gap for stretch in undecided for gap in self._frontier.reopen(*stretch)]
+
     def refine(self, question: Question, tolerance: Tolerance) -> None:
         """Work until the bounds meet the tolerance, or nothing that is left can be decided."""
         if not self._opened:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +24,9 @@ from roitest.frontend.trace import Trace, flatten, trace_network
 
 Item = TypeVar("Item")
 
+# Graphs and compiled plans: enough for a few image sizes and selections at once.
+KEPT_ITEMS = 12
+
 
 class Model:
     """A network that can be tested. It holds nothing of any image, so threads may share it."""
@@ -30,8 +34,10 @@ class Model:
     def __init__(
         self, source: Any, options: LoadOptions, input_shape: Sequence[int | None] | None = None
     ) -> None:
-        self._options = options
-        self._built = RecentItems(capacity=12)
+        self.options = options
+        self.source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
+        """What was loaded: a path, a ModelProto or a module."""
+        self._built = RecentItems(KEPT_ITEMS)
         self._source: Network | Exporter
         if is_module(source):
             self._source = Exporter(source, input_shape)
@@ -43,6 +49,13 @@ class Model:
                 f"not {type(source).__name__}."
             )
         self.input = self._source.image
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the network as it was loaded, even if its file has changed since."""
+        return {name: value for name, value in vars(self).items() if name != "_built"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _built=RecentItems(KEPT_ITEMS))
 
     def __repr__(self) -> str:
         return f"<roitest.Model with input {self.input.describe()}>"
@@ -80,9 +93,9 @@ class Model:
         if isinstance(source, Network):
             return source
         shape = source.image.batch_shape(image_shape)
-        layers = tuple(sorted(source.layers & {*tensors, self._options.output}))
+        layers = tuple(sorted(source.layers & {*tensors, self.options.output}))
         return self.cached(
-            (shape, layers), lambda: Network(read_onnx(source.export(shape, layers)), self._options)
+            (shape, layers), lambda: Network(read_onnx(source.export(shape, layers)), self.options)
         )
 
     def trace(self, network: Network, image: Floats, names: tuple[str, ...]) -> Trace:

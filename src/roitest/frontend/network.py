@@ -72,6 +72,9 @@ class Network:
         self.support = Support(proto.graph, self.image.name)
         self.structure = Structure(proto.graph, self.support.varying)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sessions": {}}
+
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the model as it is tested, load options included."""

@@ -40,7 +40,8 @@ def _coordinates(
         return np.asarray(start * (length - 1) + index * (end - start) * (length - 1) / (count - 1))
     centres = (index + 0.5) / scale - 0.5
     if rule == "half_pixel_symmetric":
-        return centres + length / 2 * (1 - count / (scale * length))
+        offset = length / 2 * (1 - dtype(count) / (dtype(scale) * length))
+        return np.asarray(offset + (np.arange(count) + 0.5) / scale - 0.5, dtype)
     if rule == "pytorch_half_pixel":
         return centres if count > 1 else index
     if rule == "half_pixel":

@@ -1,3 +1,5 @@
+from .calibration.summary import Calibration as Calibration
+from .calibration.trials import calibrate as calibrate
 from .errors import ImageError as ImageError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError

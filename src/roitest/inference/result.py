@@ -113,10 +113,12 @@ class Result:
             values["confidence_level"] = confidence_level
             values["confidence_interval"] = self.confidence_interval(confidence_level)
             values["estimate"] = self.estimate()
-        return {name: plain(value) for name, value in values.items()}
+        return dict(plain(values))
 
 
 def plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
     if isinstance(value, tuple | np.ndarray):
         return [plain(item) for item in value]
     if isinstance(value, float):

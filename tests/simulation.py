@@ -1,0 +1,39 @@
+"""Seeded simulations of the whole test."""
+
+import itertools
+
+import numpy as np
+from scipy.stats import kstest
+
+import roitest
+
+SHAPE = (8, 8)
+BUMP = np.zeros(SHAPE)
+BUMP[2:5, 3:6] = 1.0
+
+
+def simulate(model, count, trial, seed=0):
+    """`count` results that have a region. `trial(rng)` gives an image and its keywords."""
+    rng = np.random.default_rng(seed)
+    results = (
+        roitest.region_test(model, image, **k) for image, k in map(trial, itertools.repeat(rng))
+    )
+    return list(itertools.islice((r for r in results if r.status != "no_region"), count))
+
+
+def assert_uniform(pvalues):
+    assert kstest(pvalues, "uniform").pvalue > 0.002
+    assert abs(np.mean(np.less(pvalues, 0.05)) - 0.05) < 3.3 * (0.05 * 0.95 / len(pvalues)) ** 0.5
+
+
+def exponential(length, reach):
+    places = np.arange(length)
+    return np.exp(-np.abs(places[:, None] - places) / reach)
+
+
+def toeplitz(kernel, space):
+    """The dense matrix of a stationary kernel, entry by entry."""
+    places = np.argwhere(np.ones(space))
+    index = places[:, None] - places + np.array(kernel.shape) // 2
+    is_near = ((index >= 0) & (index < kernel.shape)).all(axis=-1)
+    return np.where(is_near, kernel[tuple(np.moveaxis(index * is_near[..., None], -1, 0))], 0)

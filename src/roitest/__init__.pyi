@@ -38,6 +38,8 @@ from .inference.lesions import LesionResults as LesionResults
 from .inference.lesions import lesion_tests as lesion_tests
 from .inference.region import region_test as region_test
 from .inference.result import Result as Result
+from .io.files import Scan as Scan
+from .io.files import read_scan as read_scan
 from .stats.fields import Separable as Separable
 from .stats.fields import Stationary as Stationary
 from .stats.fitting import fit_noise as fit_noise

@@ -19,7 +19,6 @@ from roitest.inference.selectors import as_model
 from roitest.inference.truncation import Line, Truncation, open_search
 from roitest.inference.watch import OutOfTimeError, Watch
 from roitest.stats.effects import FURTHEST, Limit
-from roitest.stats.pvalues import common, merged
 
 # A round ends when a limit is settled or has moved. It moves once for each new piece found.
 MOST_ROUNDS = 200
@@ -112,11 +111,12 @@ class Effect:
             return known
         line = recipe.line(self.statistic)
         with watch, open_search(event, line, watch, recipe.connected) as (search, _):
+            search.resume(known.inside, known.undecided)
             for part, limit in enumerate(limits):
                 watch.begin_part(part, len(limits))
                 with contextlib.suppress(OutOfTimeError):
-                    _settle(limit, search, known)
-        return _joined(known, search)
+                    _settle(limit, search)
+        return known._replace(inside=search.inside, undecided=search.undecided)
 
 
 def _outermost(limits: Sequence[Limit], known: Truncation) -> tuple[list[float], bool]:
@@ -125,18 +125,14 @@ def _outermost(limits: Sequence[Limit], known: Truncation) -> tuple[list[float],
     return means, all(each.is_settled(m, *sets) for each, m in zip(limits, means, strict=True))
 
 
-def _settle(limit: Limit, search: Search, known: Truncation) -> None:
+def _settle(limit: Limit, search: Search) -> None:
     """Search where the outermost limit puts its mass, until that no longer moves it."""
     # With the mean at the statistic first: until its surroundings are known, limits lie far out.
     mean = limit.statistic
     for _ in range(MOST_ROUNDS):
         search.refine(limit.question(mean), limit.tolerance)
-        (outermost,), is_settled = _outermost([limit], _joined(known, search))
+        sets = search.inside, search.undecided
+        outermost = limit.outermost(*sets)
         asked, mean = mean, min(max(outermost, -FURTHEST), FURTHEST)
-        if is_settled or mean == asked:
+        if mean == asked or limit.is_settled(outermost, *sets):
             return
-
-
-def _joined(known: Truncation, search: Search) -> Truncation:
-    inside = merged([*known.inside, *search.inside])
-    return Truncation(inside, common(known.undecided, search.undecided), known.passes)

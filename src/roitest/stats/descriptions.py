@@ -8,16 +8,16 @@ import numpy as np
 
 def describe(owner: object, **settings: Any) -> str:
     """Like a dataclass's repr, with each array replaced by its digest and None left out."""
-    parts = (f"{name}={_shown(value)}" for name, value in settings.items() if value is not None)
+    parts = (f"{name}={shown(value)}" for name, value in settings.items() if value is not None)
     return f"{type(owner).__name__}({', '.join(parts)})"
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(_shown, value))})"
+        return f"({', '.join(map(shown, value))})"
     if hasattr(value, "tocsr"):
         rows = value.tocsr()
-        return f"sparse{_shown((rows.data, rows.indices, rows.indptr))}"
+        return f"sparse{shown((rows.data, rows.indices, rows.indptr))}"
     if not isinstance(value, np.ndarray):
         return repr(value)
     if value.size == 1:

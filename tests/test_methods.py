@@ -114,7 +114,8 @@ def test_split_takes_a_model_that_the_engine_refuses():
 
 
 @pytest.mark.parametrize(
-    "select", [roitest.TopShare(0.1), roitest.MinMaxThreshold(0.6, roitest.Attention("hidden"))]
+    "select",
+    [None, roitest.TopShare(0.1), roitest.MinMaxThreshold(0.6, roitest.Attention("hidden"))],
 )
 def test_split_with_little_noise_selects_as_the_engine_does(select):
     options = {"sigma": 1, "select": select, "mask": noise(1, (16, 16)) > -1}

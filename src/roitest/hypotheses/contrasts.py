@@ -42,7 +42,10 @@ class Background(Contrast):
         spread = _channel_weights(self.channel, shape[0])
         if inside == 0 or outside == 0:
             return None
-        return np.multiply.outer(spread, region / inside - rest / outside)
+        weights = np.multiply.outer(spread / -outside, rest.astype(np.float64))
+        for plane, share in zip(weights, spread, strict=True):
+            plane[region] = share / inside
+        return weights
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from roitest.frontend.model import Model, load_model
 from roitest.frontend.pytorch import is_module
 from roitest.hypotheses.class_pair import ClassPair, rival_pixels
 from roitest.hypotheses.contrasts import OtherClass, Reference
+from roitest.hypotheses.maps import Output
 from roitest.hypotheses.selections import Selection, Threshold, default_selection
 from roitest.hypotheses.stage import Event, RuntimeStage, Stage
 from roitest.inference.frame import Frame, as_mask, checked_mask
@@ -41,6 +42,9 @@ class Selector(ABC):
     def plain(self) -> Choice:
         return self.choose(self.frame.pixels)
 
+    def _within_mask(self, region: Bools) -> Choice:
+        return Choice(region if self.mask is None else region & self.mask, self.mask)
+
 
 class ModelSelector(Selector):
     def __init__(self, model: Model, image: ArrayLike, options: Options) -> None:
@@ -55,7 +59,20 @@ class ModelSelector(Selector):
 
     def choose(self, pixels: Floats) -> Choice:
         stage = RuntimeStage(self.model, pixels, self.tensors)
+        if (level := _plain_threshold(self.select)) is not None and self._is_one_map(stage):
+            # The commonest case needs no graph, which would cost as much as a small network.
+            scores = stage.graph_input(tuple(self.network.outputs))
+            if not np.isnan(scores).any():
+                return self._within_mask(scores.reshape(self.frame.space) > np.float64(level))
         return self.choice_of(self.select.select(stage, self.mask))
+
+    def _is_one_map(self, stage: Stage) -> bool:
+        def check() -> bool:
+            tensors = stage.trace(tuple(self.network.outputs)).tensors
+            batch = self.frame.layout.batch_shape((1, *self.frame.space))
+            return [tensor.shape for tensor in tensors.values()] == [batch]
+
+        return self.model.cached((self.network, stage.image.shape, "is one map"), check)
 
     def event(self) -> Event:
         """The selection in the frame's image, in the form that the engine proves things about."""
@@ -72,15 +89,12 @@ class FunctionSelector(Selector):
     """The function gets images in the shape that the user gave. Its result shows their layout."""
 
     def __init__(self, function: Callable[..., Any], image: ArrayLike, options: Options) -> None:
-        select = options.select
-        is_plain = isinstance(select, Threshold) and select == Threshold(select.value)
-        if (select is not None and not is_plain) or _rival_class(options) is not None:
+        self._function, self._level = function, _plain_threshold(options.select)
+        if (options.select and self._level is None) or _rival_class(options) is not None:
             raise OptionError(
                 "A function returns the region itself, or scores for `select=Threshold(value)`. "
                 "Other selections, and OtherClass, need a model."
             )
-        self._function = function
-        self._level = select.value if isinstance(select, Threshold) else None
         given = real_array(image)
         marks = without_spare_axes(self._marks(given.copy()), min(given.ndim, 2))
         self.frame = Frame.of(_layout(given, marks), given)
@@ -98,8 +112,7 @@ class FunctionSelector(Selector):
         return values if self._level is None else values > self._level
 
     def _choice(self, marks: Any) -> Choice:
-        region = as_mask(marks, self.frame.space, "The function's result")
-        return Choice(region if self.mask is None else region & self.mask, self.mask)
+        return self._within_mask(as_mask(marks, self.frame.space, "The function's result"))
 
 
 def is_function(model: Any) -> bool:
@@ -124,6 +137,10 @@ def any_selector(model: Any, image: ArrayLike, options: Options) -> Selector:
     """For the methods that only run the model."""
     model = as_model(model, needs_proof=False)
     return (FunctionSelector if is_function(model) else ModelSelector)(model, image, options)
+
+
+def _plain_threshold(select: Selection | None) -> float | None:
+    return select.value if isinstance(select, Threshold) and select.of == Output() else None
 
 
 def _rival_class(options: Options) -> int | None:

@@ -30,7 +30,9 @@ class SplitTester(Tester):
         pixels = selector.frame.pixels
         rng, self._seed = generator_for(pixels, options.rng)
         self._draw = self.hypothesis.noise.draw(rng, pixels.shape)
-        self.choice = selector.choose(pixels + options.gamma * self._draw)
+        perturbed = options.gamma * self._draw
+        perturbed += pixels
+        self.choice = selector.choose(perturbed)
         self._dice = _dice(self.choice.region, selector.plain.region)
 
     def _labels(self, choice: Choice) -> dict[str, Any]:

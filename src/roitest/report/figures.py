@@ -13,7 +13,7 @@ from matplotlib.figure import Figure, SubFigure
 
 from roitest.arrays import Floats, Interval
 from roitest.report.views import NOT_SIGNIFICANT, SIGNIFICANT, outline, runs, view_of, window
-from roitest.report.wording import naive_text, no_region_text, selective_text
+from roitest.report.wording import naive_text, selective_text, why_untested
 from roitest.stats.pvalues import Question
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def plot_result(
 
 
 def _draw_scan(axes: Axes, result: Result, colour: str) -> None:
-    grey, region, caption = view_of(result.image, result.region)  # type: ignore[attr-defined, unused-ignore]
+    grey, region, caption = view_of(result.image, result.region)
     if grey.ndim == 1:
         axes.plot(grey, color="0.25", linewidth=1)
         for _, start, stop in runs(region[None]):
@@ -69,7 +69,7 @@ def _draw_scan(axes: Axes, result: Result, colour: str) -> None:
         axes.add_collection(lines, autolim=False)
         axes.set(xticks=[], yticks=[])
     verdict = (
-        no_region_text(result)
+        f"No region to test: {why_untested(result)}"
         if result.status == "no_region"
         else f"selective p {selective_text(result)},  naive p {naive_text(result)}"
     )
@@ -81,7 +81,7 @@ class _NullPlots:
 
     def __init__(self, result: Result) -> None:
         self._result = result
-        self._centre = 0.0
+        self._centre = result.null_value
         self._statistic = (result.statistic - self._centre) / result.standard_error
         self._question = Question(self._statistic, result.alternative)  # type: ignore[arg-type]
         self._inside = self._standardised(result.truncation)

@@ -20,12 +20,14 @@ def format_pvalue(log_pvalue: float) -> str:
 def selective_text(result: Result) -> str:
     """With its relation, such as "= 0.02"."""
     relation = "≤" if result.status == "incomplete" else "="
-    return f"{relation} {format_pvalue(result.log_pvalue)}"
+    return f"{relation} {format_pvalue(result.log_pvalue)}{' (approximate)' * result.approximate}"
 
 
 def naive_text(result: Result) -> str:
     return f"= {result.naive_pvalue:.2g}" if result.naive_pvalue else "< 1e-300"
 
 
-def no_region_text(result: Result) -> str:
-    return f"No region to test: {'every' if result.region_size else 'no'} pixel was selected"
+def why_untested(result: Result) -> str:
+    if 0 < result.region_size < result.region.size:
+        return "no pixel is left to compare it with"
+    return f"{'every' if result.region_size else 'no'} pixel was selected"

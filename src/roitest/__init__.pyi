@@ -1,5 +1,8 @@
 from .calibration.summary import Calibration as Calibration
 from .calibration.trials import calibrate as calibrate
+from .cohort.run import cohort_test as cohort_test
+from .cohort.table import Cohort as Cohort
+from .cohort.table import load_cohort as load_cohort
 from .errors import ImageError as ImageError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError

@@ -20,24 +20,27 @@ _GRID_TOLERANCE = 0.1
 
 def slice_count(space: Shape, axis: int | None, model: ImageInput) -> int | None:
     """None if the scan is tested whole: no axis was named, or it is flat already."""
-    if axis is None or sum(length > 1 for length in space) <= len(model.space):
+    if axis is None or len(long_axes(space)) <= len(model.space):
         return None
     if not -len(space) <= axis < len(space):
         raise OptionError(f"It has shape {space}, so there is no axis {axis} to slice along.")
     return space[axis]
 
 
-def slice_of(scan: Scan, axis: int, index: int) -> Scan:
-    pixels = np.take(scan.pixels, index, axis % len(scan.space))
-    return replace(scan, pixels=pixels, affine=None)
+def slice_of(scan: Scan, space: Shape, axis: int, index: int) -> Scan:
+    """A scan that does not fill `space`, such as a flat mask, serves every slice as it is."""
+    if long_axes(scan.space) != long_axes(space):
+        return scan
+    pixels = scan.pixels.reshape(*space, *scan.pixels.shape[len(scan.space) :])
+    return Scan(np.take(pixels, index, axis % len(space)), scan.has_channels)
 
 
 def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
     """An array in which `model.fit` cannot mistake the channels."""
     rank = len(model.space)
-    if channel is not None and (scan.has_channels or len(_long_axes(scan)) > rank):
+    if channel is not None and (scan.has_channels or len(long_axes(scan.space)) > rank):
         scan = scan.channel(channel)
-    axes = _long_axes(scan)
+    axes = long_axes(scan.space)
     if scan.has_channels and model.channels == 1:
         raise _needs_channel(scan.pixels.shape[-1])
     if len(axes) <= rank:
@@ -66,8 +69,8 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
     return scan.pixels
 
 
-def _long_axes(scan: Scan) -> Shape:
-    return tuple(length for length in scan.space if length > 1)
+def long_axes(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length != 1)
 
 
 def _needs_channel(count: int) -> OptionError:

@@ -1,0 +1,77 @@
+"""A cohort's rows as text."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from roitest.cohort.layout import LEVEL, REPORT, TABLE, Row
+from roitest.report.wording import format_pvalue
+
+if TYPE_CHECKING:
+    from roitest.cohort.table import Cohort
+
+_LINE = "{:<11}{:>12}{:>11}{:>12}{:>8}  {}"
+
+
+def printable(text: str) -> str:
+    """A file's name must not send commands to the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+class RowPrinter:
+    """With JSON, all that is not a row goes to standard error."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._has_heading = False
+
+    def row(self, row: Row) -> None:
+        if self._as_json:
+            typer.echo(json.dumps(row))
+            if "error" in row:
+                typer.echo(f"Failed: {printable(row['error'])}", err=True)
+            return
+        if not self._has_heading:
+            self._has_heading = True
+            heading = ("status", "selective p", "naive p", "difference", "pixels", "scan")
+            typer.secho(_LINE.format(*heading), bold=True)
+        name = row.get("error") or row["image"]
+        numbers = (
+            "" if row[column] is None else f"{row[column]:{form}}"
+            for column, form in (("naive_pvalue", ".2g"), ("statistic", ".4g"), ("region_size", ""))
+        )
+        status = row["status"].replace("_", " ")
+        typer.echo(_LINE.format(status, _selective(row), *numbers, printable(name + _extras(row))))
+
+    def summary(self, cohort: "Cohort", out: Path | None) -> None:
+        counts = (f"{n} {status.replace('_', ' ')}" for status, n in cohort.counts.items() if n)
+        found = cohort.findings(LEVEL)
+        lines = [
+            f"\n{len(cohort.rows)} in all: {', '.join(counts)}.",
+            f"Selective p ≤ {LEVEL}: {found['pvalue']} uncorrected, {found['bh_pvalue']} after "
+            f"Benjamini-Hochberg, {found['holm_pvalue']} after Holm.",
+        ]
+        notes = dict.fromkeys(note for row in cohort.rows for note in row.get("notes", ()))
+        lines += [f"Note on some rows: {note}" for note in list(notes)[:5]]
+        if out is not None:
+            lines.append(printable(f"Wrote {out / TABLE} and {out / REPORT}."))
+        typer.echo("\n".join(lines), err=self._as_json)
+
+
+def _selective(row: Row) -> str:
+    if row["pvalue"] is None:
+        return ""
+    text = format_pvalue(row["log_pvalue"]) if "log_pvalue" in row else f"{row['pvalue']:.4g}"
+    return f"≤{text}" if row["status"] == "incomplete" else text
+
+
+def _extras(row: Row) -> str:
+    text = f" [slice {row['slice']}]" if "slice" in row else ""
+    if row.get("lesions"):
+        text += f"  ({len(row['lesions'])} lesion(s))"
+    if row["pvalue"] is not None and "confidence_interval" in row:
+        low, high = ("open" if end is None else f"{end:.4g}" for end in row["confidence_interval"])
+        text += f"  ({100 * row['confidence_level']:g}% interval {low} to {high})"
+    return text

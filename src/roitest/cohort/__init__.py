@@ -1,0 +1,1 @@
+"""Tests many scans with one model and one set of settings."""

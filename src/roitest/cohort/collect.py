@@ -1,0 +1,107 @@
+"""Hands tasks to a pool, stores each row as it finishes, and passes the rows on in order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import TYPE_CHECKING
+
+from roitest.cohort.cases import Case
+from roitest.cohort.job import Outcome, Task, failure
+from roitest.cohort.layout import Row
+from roitest.cohort.pools import Pool
+from roitest.errors import ImageError, RoitestError
+
+if TYPE_CHECKING:
+    from roitest.cohort.store import Store
+
+# An error that may be the settings' fault ends the run once this many scans have had one and none
+# has had a p-value.
+MOST_DOUBTS = 5
+
+
+class Collector:
+    def __init__(
+        self, tasks: list[Task], store: Store | None, on_row: Callable[[Row], object]
+    ) -> None:
+        """Each of `tasks` gets its fingerprint when its turn comes."""
+        self._tasks, self._store, self._on_row = tasks, store, on_row
+        self._rows: dict[int, Row] = {}
+        self._passed_on = 0
+        self._doubts: dict[int, RoitestError] = {}
+        self._has_pvalue = self._has_result = False
+        self._fingerprint = functools.lru_cache(maxsize=1)(Case.fingerprint)
+
+    def run(self, pool: Pool, advance: Callable[[], object]) -> list[Row]:
+        running: dict[Future[Outcome], int] = {}
+
+        def finish(index: int, outcome: Outcome) -> None:
+            self._accept(index, outcome)
+            advance()
+
+        def collect(timeout: float) -> None:
+            for future in wait(running, timeout, FIRST_COMPLETED).done:
+                index, outcome = running.pop(future), future.result()
+                if self._store is not None and outcome.row["status"] != "failed":
+                    self._store.put(self._tasks[index], outcome)
+                finish(index, outcome)
+
+        for index in range(len(self._tasks)):
+            if (known := self._known(index)) is not None:
+                finish(index, known)
+            else:
+                running[pool.submit(self._tasks[index])] = index
+            collect(0)
+            while running and len(running) >= pool.capacity():
+                collect(0.5)
+        while running:
+            collect(0.5)  # on Windows, an endless wait would not hear Ctrl-C
+        if not self._has_result:
+            raise self._verdict()
+        self._pass_on()
+        return [self._rows[index] for index in range(len(self._tasks))]
+
+    def _known(self, index: int) -> Outcome | None:
+        """The outcome of a task that needs no worker."""
+        task = self._tasks[index]
+        if task.case.problem is not None:
+            return failure(task.case.problem)
+        if self._store is None:
+            return None
+        try:
+            self._tasks[index] = task = task._replace(fingerprint=self._fingerprint(task.case))
+        except ImageError as error:
+            return failure(str(error))
+        return self._store.get(task)
+
+    def _accept(self, index: int, outcome: Outcome) -> None:
+        task, status = self._tasks[index], outcome.row["status"]
+        self._rows[index] = labelled(task, outcome.row)
+        self._has_result |= status != "failed"
+        self._has_pvalue |= status in ("ok", "incomplete")
+        if outcome.doubt is not None and not self._has_pvalue:
+            self._doubts[index] = outcome.doubt
+            if len({self._tasks[each].case.scan for each in self._doubts}) >= MOST_DOUBTS:
+                raise self._doubts[min(self._doubts)]
+        if self._has_pvalue or (self._has_result and not self._doubts):
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        while self._passed_on in self._rows:
+            self._passed_on += 1
+            self._on_row(self._rows[self._passed_on - 1])
+
+    def _verdict(self) -> RoitestError:
+        """Every row failed."""
+        if self._doubts:
+            return self._doubts[min(self._doubts)]
+        errors = list(dict.fromkeys(self._rows[index]["error"] for index in sorted(self._rows)))
+        more = [f"and {len(errors) - 10} more"] if len(errors) > 10 else []
+        heading = ["No scan could be tested."] if len(errors) > 1 else []
+        return ImageError("\n  ".join(heading + errors[:10] + more))
+
+
+def labelled(task: Task, row: Row) -> Row:
+    place = {} if task.slice is None else {"slice": task.slice}
+    return {"image": task.case.scan.name, **place, **row}

@@ -1,0 +1,16 @@
+"""What an output folder holds."""
+
+from typing import Any, TypeAlias
+
+FORMAT_VERSION = 1
+"""Of everything in the folder."""
+
+DATABASE, REGIONS = "progress.sqlite", "regions"
+TABLE, LINES, LESIONS = "results.csv", "results.jsonl", "lesions.csv"
+RECORD, REPORT = "run.json", "report.html"
+
+LEVEL = 0.05
+"""The level that summaries count findings at."""
+
+Row: TypeAlias = dict[str, Any]
+"""One line of results.jsonl."""

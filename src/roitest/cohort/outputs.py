@@ -1,0 +1,73 @@
+"""Writes a finished cohort's files from the stored rows."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from roitest.cohort import layout
+from roitest.cohort.job import Job, Task, unpacked
+from roitest.cohort.store import Store
+from roitest.cohort.table import Cohort, csv_lines
+from roitest.errors import RoitestError
+from roitest.io.files import open_source
+from roitest.io.fitting import long_axes
+from roitest.io.formats import split_name
+from roitest.io.regions import encode_region, region_format
+from roitest.report.methods import methods_paragraph
+from roitest.report.page import report_page
+
+
+def write_outputs(store: Store, job: Job, tasks: Sequence[Task], cohort: Cohort) -> None:
+    """The record comes last, so a new folder that has one is complete."""
+    rows = cohort.rows
+    store.begin_outputs()
+    _write_regions(store, job, tasks, rows)
+    store.write(layout.LINES, (json.dumps(row).encode() + b"\n" for row in rows))
+    store.write(layout.TABLE, csv_lines(rows))
+    if job.lesions:
+        store.write(layout.LESIONS, csv_lines(cohort.lesion_rows()))
+    previews = (outcome.preview if outcome else "" for outcome in map(store.get, tasks))
+    store.write(layout.REPORT, report_page(cohort, previews, methods_paragraph(job, cohort)))
+    store.write(layout.RECORD, [json.dumps(cohort.record, indent=2).encode(), b"\n"])
+    failed = [task for task, row in zip(tasks, rows, strict=True) if row["status"] == "failed"]
+    store.drop_all_but(tasks, failed)
+
+
+def _write_regions(
+    store: Store, job: Job, tasks: Sequence[Task], rows: Sequence[layout.Row]
+) -> None:
+    """Under the scans' own names, below the folder that they share. Rows learn the file's name."""
+    places = [os.path.abspath(task.case.scan.name) for task in tasks]
+    top = os.path.commonpath([os.path.dirname(place) for place in places])
+    names: set[str] = set()
+    for place, group in itertools.groupby(range(len(tasks)), places.__getitem__):
+        indices = list(group)
+        stored_rows = [store.get(tasks[index]) for index in indices]
+        parts = [unpacked(each.labels) for each in stored_rows if each is not None]
+        if len(parts) < len(indices):  # zeros in a failed slice would claim that it has no region
+            continue
+        first = tasks[indices[0]]
+        try:
+            kind, stored = open_source(first.case.scan, job.key)
+        except RoitestError:  # the scan was moved away after its test
+            continue
+        labels = parts[0]
+        if first.slice is not None and job.slices is not None:
+            axis = len(long_axes(stored.space[: job.slices % len(stored.space)]))
+            labels = np.stack([part.squeeze() for part in parts], min(axis, labels.squeeze().ndim))
+        target, name = region_format(kind, stored), os.path.relpath(place, top)
+        if split_name(Path(name))[1] is not target:
+            name += target.suffixes[0]
+        while name.casefold() in names:
+            name += target.suffixes[0]
+        names.add(name.casefold())
+        path = Path(layout.REGIONS, name)
+        store.write(path, [encode_region(labels, kind, stored)])
+        for index in indices:
+            rows[index]["region_file"] = path.as_posix()

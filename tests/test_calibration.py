@@ -112,3 +112,15 @@ def test_a_region_elsewhere_is_no_detection():
 def test_bad_set_ups(options, message):
     with pytest.raises(roitest.RoitestError, match=message):
         roitest.calibrate(MODEL, **{"shape": (8, 8), "sigma": 1} | options)
+
+
+def test_uncorrected_lesions_are_counted_one_by_one():
+    options = {"shape": (24, 24), "trials": 30, "level": 0.3} | QUICK
+    each = roitest.calibrate(MODEL, lesions={"correction": "none"}, **options)
+    rate = each.false_positive_rate
+    assert (rate.count, rate.total) == (np.sum(each.pvalues <= 0.3), len(each.pvalues))
+    assert (
+        roitest.calibrate(MODEL, lesions=True, **options).false_positive_rate.total
+        <= 30
+        < rate.total
+    )

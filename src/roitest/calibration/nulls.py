@@ -95,7 +95,7 @@ class Simulation(Nulls):
             options = replace(options, sigma=sigma, covariance=covariance)
         hypothesis = Hypothesis(frame, self._mask, options)
         if hypothesis.is_approximate:
-            raise NoiseError("Say what noise to simulate with `noise` (--true-noise).")
+            raise NoiseError("Say what noise to simulate with `noise` (--true-sigma).")
         self._noise, self._reference_noise = hypothesis.noise, hypothesis.reference_noise
 
     def get(self, index: int, rng: np.random.Generator) -> Null:

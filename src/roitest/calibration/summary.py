@@ -30,7 +30,7 @@ class Calibration:
     """Null images, with or without a region."""
     groups: int | None
     false_positive_rate: Rate
-    """Among null images with a region. With lesions, of images with any significant one."""
+    """Among null images with a region; among their lesions, if those are not corrected."""
     naive_false_positive_rate: Rate
     uniformity_pvalue: float | None
     """Kolmogorov and Smirnov's test, if the p-values are independent and searched in full."""

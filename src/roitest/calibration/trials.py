@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,12 @@ _SIMULATION_NOTE = (
     "Simulated images have Gaussian noise and no other anatomy than their background. "
     "Only clear scans can show whether the noise model fits yours."
 )
+_UNGROUPED_NOTE = (
+    "The intervals take the scans as independent. If patients have several, say so with "
+    "`groups` (--patient)."
+)
+
+_Groups: TypeAlias = Sequence[Hashable] | None
 
 
 class _Outcome(NamedTuple):
@@ -96,40 +102,35 @@ def calibrate(
             raise OptionError("`shape`, `background` and `noise` are for simulated images only.")
         if groups is not None and len(groups) != len(scans):
             raise OptionError(f"There are {len(scans)} scans, but {len(groups)} `groups`.")
+        groups = None if groups is None else list(groups)
         nulls = ClearScans(model, scans, per_scan or {}, keywords)
 
     by_lesion = dict(lesions) if isinstance(lesions, Mapping) else {} if lesions else None
     runner = _Runner(model, nulls, by_lesion, radius, seed)
     null, *inserted = runner.run([None, *heights], workers, options.progress)
 
-    def rate(outcomes: list[_Outcome], field: str = "adjusted", of_all: bool = False) -> Rate:
-        kept = [i for i, outcome in enumerate(outcomes) if of_all or outcome.pvalues]
-        hits = [min(getattr(outcomes[i], field), default=1.0) <= level for i in kept]
-        return rate_of(hits, None if groups is None else [groups[i] for i in kept])
-
     power = tuple(
-        Power(
-            float(height),
-            found=rate_of([bool(outcome.pvalues) for outcome in outcomes], groups),
-            power=rate(outcomes),
-            overall=rate(outcomes, of_all=True),
-        )
+        _power(height, outcomes, groups, level)
         for height, outcomes in zip(heights, inserted, strict=True)
     )
+    # Without a correction, the level is promised for each lesion and not for each image.
+    is_uncorrected = by_lesion is not None and by_lesion.get("correction") == "none"
+    rate = _rate_of_tests if is_uncorrected else _rate_of_images
     pvalues = np.array([p for outcome in null for p in outcome.pvalues])
     notes = _bound_notes(null, options)
     is_plain = len(pvalues) and groups is None and by_lesion is None and not notes
+    caveat = [_SIMULATION_NOTE] if scans is None else [_UNGROUPED_NOTE] * (groups is None)
     return Calibration(
         level=level,
         images=nulls.count,
         groups=None if groups is None else len(set(groups)),
-        false_positive_rate=rate(null),
-        naive_false_positive_rate=rate(null, "naive_pvalues"),
+        false_positive_rate=rate([outcome.adjusted for outcome in null], groups, level),
+        naive_false_positive_rate=rate([outcome.naive_pvalues for outcome in null], groups, level),
         uniformity_pvalue=_uniformity(pvalues) if is_plain else None,
         pvalues=pvalues,
         naive_pvalues=np.array([p for outcome in null for p in outcome.naive_pvalues]),
         power=power,
-        notes=(*notes, _SIMULATION_NOTE) if scans is None else tuple(notes),
+        notes=(*notes, *caveat),
     )
 
 
@@ -191,6 +192,29 @@ class _Runner:
             [adjusted for _, adjusted in kept],
             sum(result.status == "incomplete" for result, _ in kept),
         )
+
+
+def _rate_of_images(pvalues: list[list[float]], groups: _Groups, level: float) -> Rate:
+    """Among the images with a test, the share with a significant one."""
+    tested = [index for index, each in enumerate(pvalues) if each]
+    hits = [min(pvalues[index]) <= level for index in tested]
+    return rate_of(hits, None if groups is None else [groups[index] for index in tested])
+
+
+def _rate_of_tests(pvalues: list[list[float]], groups: _Groups, level: float) -> Rate:
+    owners = zip(range(len(pvalues)) if groups is None else groups, pvalues, strict=True)
+    hits = [pvalue <= level for each in pvalues for pvalue in each]
+    return rate_of(hits, [owner for owner, each in owners for _ in each])
+
+
+def _power(height: float, outcomes: list[_Outcome], groups: _Groups, level: float) -> Power:
+    pvalues = [outcome.adjusted for outcome in outcomes]
+    return Power(
+        float(height),
+        found=rate_of([bool(each) for each in pvalues], groups),
+        power=_rate_of_images(pvalues, groups, level),
+        overall=_rate_of_images([each or [1.0] for each in pvalues], groups, level),
+    )
 
 
 def _bound_notes(outcomes: list[_Outcome], options: Options) -> list[str]:

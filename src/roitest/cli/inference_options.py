@@ -118,8 +118,11 @@ class InferenceOptions:
             mask = read_array(self.mask)
         if references is None and self.reference:
             references = [read_array(path) for path in self.reference]
+        if references is None and self.reference_sigma is not None:
+            raise roitest.OptionError("--reference-sigma goes with --reference.")
+        is_estimated = self.sigma == "estimate"
         keywords = {
-            "sigma": _sigma(self.sigma, "--sigma"),
+            "sigma": self.sigma if is_estimated else number_or_array(self.sigma, "--sigma"),
             "covariance": None if self.covariance is None else roitest.load_noise(self.covariance),
             "contrast": self.contrast_for(references),
             "mask": mask,
@@ -151,7 +154,7 @@ class InferenceOptions:
         return roitest.Reference(
             references,
             contrast=chosen or roitest.RegionMean(self.compare_channel),
-            sigma=_sigma(self.reference_sigma, "--reference-sigma"),
+            sigma=number_or_array(self.reference_sigma, "--reference-sigma"),
         )
 
     def _chosen_contrast(self) -> Any:
@@ -171,16 +174,16 @@ class InferenceOptions:
         return next(iter(chosen.values()), None)
 
 
-def _sigma(text: str | None, option: str) -> Any:
+def number_or_array(text: str | None, option: str) -> Any:
     from roitest.io.files import read_array
 
-    if text is None or text == "estimate":
-        return text
+    if text is None:
+        return None
     try:
         return float(text)
     except ValueError:
         if not Path(text).exists():
-            raise roitest.NoiseError(f"{option} {text} is neither a number nor a file.") from None
+            raise roitest.OptionError(f"{option} {text} is neither a number nor a file.") from None
         return read_array(Path(text))
 
 

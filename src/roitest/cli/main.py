@@ -5,13 +5,17 @@ from typing import Annotated
 
 import typer
 
+from roitest.cli.calibrate_command import run_calibrate
 from roitest.cli.demo_command import run_demo
 from roitest.cli.inspect_command import run_inspect
+from roitest.cli.noise_command import run_noise
 from roitest.cli.test_command import run_tests
 from roitest.errors import RoitestError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("test")(run_tests)
+app.command("noise")(run_noise)
+app.command("calibrate")(run_calibrate)
 app.command("inspect")(run_inspect)
 app.command("demo")(run_demo)
 

@@ -60,6 +60,28 @@ def print_lesions(
     _print_notes((*notes, *uncorrected))
 
 
+def print_calibration(calibration: "roitest.Calibration") -> None:
+    patients = "" if calibration.groups is None else f" of {calibration.groups} patients"
+    tests = len(calibration.pvalues)
+    typer.secho(f"{calibration.images} null images{patients} gave {tests} tests", bold=True)
+    rows = {
+        "false positives": f"{calibration.false_positive_rate}",
+        "by the naive test": f"{calibration.naive_false_positive_rate}",
+    }
+    if (uniformity := calibration.uniformity_pvalue) is not None:
+        rows["uniformity"] = f"p = {uniformity:.2g} (Kolmogorov-Smirnov; small is bad)"
+    print_rows(rows)
+    typer.echo(f"  {calibration.verdict}")
+    if calibration.power:
+        typer.secho("Inserted lesions", bold=True)
+        table = [["height", "found", "significant if found", "found and significant"]]
+        for point in calibration.power:
+            shares = (f"{r.value:.3f}" if r.total else "-" for r in (point.found, point.power))
+            table.append([f"{point.height:g}", *shares, str(point.overall)])
+        print_table(table)
+    _print_notes(calibration.notes)
+
+
 def print_rows(rows: dict[str, str]) -> None:
     for label, value in rows.items():
         typer.echo(f"  {label:<19}{value}")

@@ -1,0 +1,128 @@
+"""Measures cohort runs through the `roitest` command, from files to report.
+
+    python benchmarks/cohort.py full    --data brain_mri.npz --model mri_unet.onnx [--keep DIR]
+    python benchmarks/cohort.py scaling --data brain_mri.npz --model mri_unet.onnx
+    python benchmarks/cohort.py memory
+
+The archive holds `images` and `split`; its test slices are used. Time only a quiet machine.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+COMMAND = [sys.executable, "-c", "from roitest.cli.main import main; main()", "test"]
+MRI_OPTIONS = ["--sigma", "32", "--threshold", "0"]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    """Of the command and its workers."""
+    megabytes: list[int]
+    """The peak resident memory of the command, then of each worker. Linux only."""
+
+
+def run(model: Path, scans: Path, out: Path, options: list[str]) -> Cost:
+    start, before, peaks = time.perf_counter(), os.times(), {}
+    line = [*COMMAND, str(model), str(scans), "--out", str(out), *options]
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as command:
+        while command.poll() is None:
+            peaks |= peak_memory(command.pid)
+            time.sleep(0.05)
+    seconds, after = time.perf_counter() - start, os.times()
+    if command.returncode:
+        sys.exit(f"roitest exited with {command.returncode}")
+    return Cost(seconds, sum(after[2:4]) - sum(before[2:4]), list(peaks.values()))
+
+
+def peak_memory(process: int) -> dict[int, int]:
+    try:
+        status = Path(f"/proc/{process}/status").read_text()
+        peaks = {process: int(status.split("VmHWM:")[1].split()[0]) * 1024 // 10**6}
+        for children in Path(f"/proc/{process}/task").glob("*/children"):
+            for child in children.read_text().split():
+                peaks |= peak_memory(int(child))
+    except (OSError, IndexError):  # it has just ended
+        return {}
+    return peaks
+
+
+def write_slices(data: Path, folder: Path, count: int | None = None) -> Path:
+    with np.load(data) as archive:
+        slices = archive["images"][archive["split"] == "test"][:count]
+    folder.mkdir(parents=True)
+    for index, pixels in enumerate(slices):
+        Image.fromarray(pixels).save(folder / f"slice{index:03}.png")
+    return folder
+
+
+def full(arguments: argparse.Namespace, folder: Path) -> None:
+    import roitest
+
+    scans = write_slices(arguments.data, folder / "scans", arguments.count)
+    for title in ("first run", "rerun"):
+        cost = run(arguments.model, scans, folder / "out", MRI_OPTIONS)
+        print(f"{title}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU s, {cost.megabytes} MB")
+    size = (folder / "out" / "report.html").stat().st_size
+    print(f"{roitest.load_cohort(folder / 'out')}; the report has {size / 1e6:.1f} MB")
+
+
+def scaling(arguments: argparse.Namespace, folder: Path) -> None:
+    """Start-up and the report count. The cohort is sized to take one worker about 50 s."""
+    probe, count = 16, arguments.count
+    if count is None:
+        scans = write_slices(arguments.data, folder / "probe", probe)
+        run(arguments.model, scans / "slice000.png", folder / "warm", MRI_OPTIONS)  # compiles
+        busy, idle = (
+            run(arguments.model, scans, folder / "out", [*MRI_OPTIONS, "--workers", "1"]).seconds
+            for _ in range(2)  # the second run finds every row done
+        )
+        count = int(probe * 45 / max(busy - 2 * idle, 0.5))
+    scans = write_slices(arguments.data, folder / "scans", count)
+    one, two = (
+        run(arguments.model, scans, folder / f"out{n}", [*MRI_OPTIONS, "--workers", str(n)])
+        for n in (1, 2)
+    )
+    tables = {(folder / f"out{n}" / "results.csv").read_bytes() for n in (1, 2)}
+    print(f"{len(list(scans.iterdir()))} slices; the tables are equal: {len(tables) == 1}")
+    for title, cost in (("one worker", one), ("two workers", two)):
+        print(f"{title}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU s")
+    print(f"speed-up: {one.seconds / two.seconds:.2f}")
+
+
+def memory(arguments: argparse.Namespace, folder: Path) -> None:
+    from roitest import demo
+
+    for count in (200, 2000):
+        (scans := folder / f"scans{count}").mkdir(parents=True)
+        for seed in range(count):
+            np.save(scans / f"scan{seed}.npy", demo.lesion_image(seed))
+        cost = run(demo.NETWORK, scans, folder / f"out{count}", ["--sigma", "1"])
+        print(f"{count} scans: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU s", end="; ")
+        print(f"peak MB of the command and each worker: {cost.megabytes}")
+
+
+if __name__ == "__main__":
+    measurements = {each.__name__: each for each in (full, scaling, memory)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("measurement", choices=measurements)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--model", type=Path)
+    parser.add_argument("--count", type=int, help="use only the first slices")
+    parser.add_argument("--keep", type=Path, help="leave the scans and results in this new folder")
+    given = parser.parse_args()
+    if given.measurement != "memory" and not (given.data and given.model):
+        parser.error("this measurement needs --data and --model")
+    with tempfile.TemporaryDirectory() as scratch:
+        measurements[given.measurement](given, given.keep or Path(scratch))

@@ -20,7 +20,7 @@ from roitest.report.previews import preview
 from roitest.report.views import NOT_SIGNIFICANT, SIGNIFICANT, outline
 
 HOSTILE = "<img src=x onerror=document.title='run'><!--<script>$style&amp;.npy"
-# A bright disc, and a faint one that the network marks too.
+# A real lesion, in the noise in which the network marks a false one.
 TWO_LESIONS = demo.noise_image() + 2.5 * demo.disc((8, 8), 3)
 
 
@@ -103,7 +103,7 @@ def test_lesions_are_coloured_in_a_notebook(model):
 )
 def test_the_methods_paragraph_says_what_was_run(model, tmp_path, keywords, said, unsaid):
     roitest.cohort_test(model, write_scans(tmp_path, 3), out=tmp_path, workers=0, **keywords)
-    data = re.search('id="run">(.*?)</script>', (tmp_path / "report.html").read_text())[1]
+    data = re.search('class="run">(.*?)</script>', (tmp_path / "report.html").read_text())[1]
     methods = json.loads(data)["methods"]
     assert [words for words in said + unsaid if words in methods] == said
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING
@@ -77,7 +78,7 @@ class Collector:
 
     def _accept(self, index: int, outcome: Outcome) -> None:
         task, status = self._tasks[index], outcome.row["status"]
-        self._rows[index] = labelled(task, outcome.row)
+        self._rows[index] = _labelled(task, outcome.row)
         self._has_result |= status != "failed"
         self._has_pvalue |= status in ("ok", "incomplete")
         if outcome.doubt is not None and not self._has_pvalue:
@@ -102,6 +103,7 @@ class Collector:
         return ImageError("\n  ".join(heading + errors[:10] + more))
 
 
-def labelled(task: Task, row: Row) -> Row:
+def _labelled(task: Task, row: Row) -> Row:
     place = {} if task.slice is None else {"slice": task.slice}
-    return {"image": task.case.scan.name, **place, **row}
+    # Each row arrives with its own copies of the keys, which would be a third of its size.
+    return {"image": task.case.scan.name, **place, **{sys.intern(k): v for k, v in row.items()}}

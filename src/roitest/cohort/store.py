@@ -24,6 +24,7 @@ from roitest.cohort.layout import (
     TABLE,
 )
 from roitest.errors import OptionError
+from roitest.io.formats import split_name
 from roitest.writing import new_file
 
 _OUTPUTS = (RECORD, TABLE, LINES, LESIONS, REPORT)
@@ -168,8 +169,8 @@ class Store:
         self._sql("COMMIT")
 
     def _outputs(self) -> list[Path]:
-        paths = [*(self.folder / name for name in _OUTPUTS), *self.folder.glob(f"{REGIONS}/**/*")]
-        return [path for path in paths if path.is_file() and not path.name.startswith(".")]
+        regions = filter(_may_be_region, self.folder.glob(f"{REGIONS}/**/*"))
+        return list(filter(Path.is_file, [*(self.folder / name for name in _OUTPUTS), *regions]))
 
     def _is_ours(self, path: Path) -> bool:
         query = "SELECT 1 FROM written WHERE digest = ?"
@@ -179,6 +180,11 @@ class Store:
         for path in self._outputs():
             if path not in self._kept and self._is_ours(path):
                 path.unlink()
+
+
+def _may_be_region(path: Path) -> bool:
+    """File browsers leave files of their own in a folder."""
+    return split_name(path)[1] is not None and not path.name.startswith("._")
 
 
 def _key(task: Task) -> str:

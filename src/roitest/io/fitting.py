@@ -62,9 +62,11 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
     elif len(axes) == rank + 1 and (
         scan.has_channels or model.channels not in (None, axes[0], axes[-1])
     ):
+        may_be_channels = not scan.has_channels and axes[0] <= MOST_COLOURS
         raise OptionError(
             f"It has shape {scan.space}, but the model takes {model.describe()}. Test each slice "
-            "with `slices` (--slices AXIS), or pick a channel with `channel` (--channel N)."
+            "with `slices` (--slices AXIS)"
+            + (", or pick a channel with `channel` (--channel N)." if may_be_channels else ".")
         )
     return scan.pixels
 

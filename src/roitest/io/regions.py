@@ -16,8 +16,7 @@ def region_format(kind: Format, stored: Stored) -> Format:
     """The scan's own format, unless that loses values or is DICOM."""
     if kind is formats.DICOM:
         return formats.PNG if len(stored.space) == 2 else formats.NIFTI_GZ
-    others = {formats.NPZ: formats.NPY, formats.JPEG: formats.PNG, formats.NIFTI: formats.NIFTI_GZ}
-    return others.get(kind, kind)
+    return {formats.NPZ: formats.NPY, formats.JPEG: formats.PNG}.get(kind, kind)
 
 
 def encode_region(labels: Array, kind: Format, stored: Stored) -> bytes:
@@ -28,15 +27,17 @@ def encode_region(labels: Array, kind: Format, stored: Stored) -> bytes:
     if target is formats.NPY:
         np.save(encoded, labels)
         return encoded.getvalue()
+    is_nifti = target in (formats.NIFTI, formats.NIFTI_GZ)
     if labels.dtype == bool:
-        labels = labels * np.uint8(1 if target is formats.NIFTI_GZ else 255)
-    if target is formats.NIFTI_GZ:
+        labels = labels * np.uint8(1 if is_nifti else 255)
+    if is_nifti:
         from roitest.io.nifti import encode_nifti
 
         affine = stored.affine
         if kind is formats.DICOM:  # column, row, slice: the order that viewers expect
             labels, affine = labels.T, None if affine is None else affine[:, [2, 1, 0, 3]]
-        return gzip.compress(encode_nifti(labels, affine, stored.header), 6, mtime=0)
+        content = encode_nifti(labels, affine, stored.header)
+        return content if target is formats.NIFTI else gzip.compress(content, 6, mtime=0)
     if target is formats.TIFF:
         import tifffile
 

@@ -71,7 +71,7 @@ def _draw_scan(axes: Axes, result: Result, colour: str) -> None:
     verdict = (
         f"No region to test: {why_untested(result)}"
         if result.status == "no_region"
-        else f"selective p {selective_text(result)},  naive p {naive_text(result)}"
+        else f"selective p {selective_text(result)}\nnaive p {naive_text(result)}"
     )
     axes.set_xlabel("\n".join(filter(None, (verdict, caption))))
 

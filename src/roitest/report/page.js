@@ -2,9 +2,10 @@
 // Only one page of rows is in the document at a time, so the report stays quick at any size.
 const PAGE_SIZE = 50;
 const byId = (id) => document.getElementById(id);
-const run = JSON.parse(byId("run").textContent);
-const previews = document.getElementsByClassName("preview");
-const rows = JSON.parse(byId("rows").textContent).map((row, order) => ({ ...row, order }));
+const parsed = (name) => Array.from(document.querySelectorAll(name), (s) => JSON.parse(s.text));
+const [run] = parsed("script.run");
+const rows = parsed("script.row").map((row, order) => ({ ...row, order }));
+const previews = document.querySelectorAll("script.preview");
 const view = { sortBy: "pvalue", ascending: true, page: 0 };
 
 function element(tag, className, ...children) {

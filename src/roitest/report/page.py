@@ -28,10 +28,10 @@ def report_page(cohort: Cohort, previews: Iterable[str], methods: str) -> Iterat
     before, after = page.split("<!-- data -->")
     yield before.encode()
     yield _data("run", {"record": cohort.record, "methods": methods, "level": LEVEL})
-    # Each picture is an element of its own, which the browser parses only when it is shown.
-    for picture in previews:
+    for row, picture in zip(cohort.rows, previews, strict=True):
+        yield _data("row", _shown(row))
+        # As text, so that the browser parses a picture only when it is shown.
         yield f'<script type="text/plain" class="preview">{picture}</script>\n'.encode()
-    yield _data("rows", [_shown(row) for row in cohort.rows])
     yield after.encode()
 
 
@@ -42,4 +42,4 @@ def _shown(row: Row) -> Row:
 
 def _data(name: str, value: Any) -> bytes:
     text = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
-    return f'<script type="application/json" id="{name}">{text}</script>\n'.encode()
+    return f'<script type="application/json" class="{name}">{text}</script>\n'.encode()

@@ -36,6 +36,8 @@ def preview(image: Floats, labels: Array) -> str:
 
 def _blocks(values: Array, step: int) -> Array:
     """Each block of `step` values a side, along a new last axis."""
+    if step == 1:
+        return values[..., None]
     padded = np.pad(values, [(0, -length % step) for length in values.shape], mode="edge")
     windows = np.lib.stride_tricks.sliding_window_view(padded, (step,) * values.ndim)
     blocks = windows[(slice(None, None, step),) * values.ndim]

@@ -201,3 +201,13 @@ def test_the_permutation_test_against_all_permutations():
     both = roitest.region_test(MODEL, lesion_image(), sigma=1, permutations=20)
     alone = roitest.permutation_test(MODEL, lesion_image(), permutations=20)
     assert both.permutation_pvalue == alone.pvalue
+
+
+def test_split_says_when_the_added_noise_made_the_finding():
+    def bright(image):
+        return image > 1
+
+    overstated = roitest.region_test(bright, 0.01 * noise(0, (32, 32)), sigma=1, method="split")
+    assert overstated.pvalue < 0.05
+    assert "added noise" in overstated.notes[0]
+    assert not roitest.region_test(bright, lesion_image(), sigma=1, method="split").notes

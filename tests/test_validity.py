@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from networks import Net, blob_detector
 from scipy import sparse
+from scipy.ndimage import binary_dilation
 from scipy.sparse.linalg import aslinearoperator
 from simulation import BUMP, SHAPE, assert_uniform, exponential, simulate, toeplitz
 
@@ -145,3 +146,19 @@ def test_intervals_cover_and_estimates_are_median_unbiased(method):
         result.estimate() > truth for result, truth in zip(results[:400], truths, strict=False)
     ]
     assert 0.42 < np.mean(above) < 0.58
+
+
+def test_intervals_cover_with_a_reference_a_ring_and_correlated_noise():
+    root, anatomy = np.linalg.cholesky(BANDED), SIGMAS - 1
+
+    def trial(rng):
+        first, second = anatomy + (rng.standard_normal((2, 64)) @ root.T).reshape(2, *SHAPE)
+        contrast = roitest.Reference(second, contrast=roitest.Ring(1))
+        return first + BUMP, {"contrast": contrast, "alpha": 0.05, **NOISES["stationary"][1]}
+
+    covered = []
+    for result in simulate(MODEL, 1000, trial):
+        ring = binary_dilation(result.region) & ~result.region
+        low, high = result.confidence_interval()
+        covered.append(low <= BUMP[result.region].mean() - BUMP[ring].mean() <= high)
+    assert 0.93 <= np.mean(covered) <= 0.97

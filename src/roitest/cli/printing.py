@@ -5,14 +5,14 @@ import math
 import typer
 
 import roitest
-from roitest.report.wording import format_pvalue
+from roitest.report.wording import format_pvalue, why_untested
 
 
 def print_result(title: str, result: "roitest.Result", confidence: float | None = None) -> None:
     """With a confidence level, the interval and the estimate are printed too."""
     typer.secho(title, bold=True)
     if result.status == "no_region":
-        typer.echo(f"  no region to test: {_why_untested(result)}")
+        typer.echo(f"  no region to test: {why_untested(result)}")
         return
     naive = f"{result.naive_pvalue:.4g}" if result.naive_pvalue else "below 1e-300"
     rows = {
@@ -91,12 +91,6 @@ def print_table(rows: list[list[str]]) -> None:
     widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(len(rows[0]))]
     for row in rows:
         typer.echo("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def _why_untested(result: "roitest.Result") -> str:
-    if 0 < result.region_size < result.region.size:
-        return "no pixel is left to compare it with"
-    return f"{'every' if result.region_size else 'no'} pixel was selected"
 
 
 def _selective(result: "roitest.Result") -> str:

@@ -41,6 +41,11 @@ class LesionResults:
         adjusted = ", ".join(f"{p:.4g}" for p in self.adjusted_pvalues)
         return f"LesionResults(sizes={sizes}, adjusted_pvalues=[{adjusted}])"
 
+    def _repr_html_(self) -> str:
+        from roitest.report.notebook import lesions_html
+
+        return lesions_html(self)
+
     def to_dict(self, confidence_level: float | None = None) -> dict[str, Any]:
         """Plain values for strict JSON, as in `Result.to_dict`."""
         pairs = zip(self.lesions, self.adjusted_pvalues, strict=True)

@@ -22,6 +22,10 @@ from roitest.inference.truncation import Truncation
 from roitest.inference.watch import Watch
 
 _WHOLE_LINE = Truncation([(-math.inf, math.inf)], [], passes=0)
+_UNSUPPORTED_NOTE = (
+    "The image itself does not show this difference: it comes from the added noise. If that "
+    "happens often, the noise model overstates the noise; check it with `roitest calibrate`."
+)
 
 
 class SplitTester(Tester):
@@ -46,13 +50,19 @@ class SplitTester(Tester):
             statistic=plain.statistic - float(np.vdot(weights, self._draw)) / gamma,
             image_variance=plain.image_variance * (1 + 1 / gamma**2),
         )
-        question = question_of(measured, self.options)
+        question, naive = question_of(measured, self.options), question_of(plain, self.options)
+        log_bounds = question.log_pvalue_bounds(_WHOLE_LINE.inside)
+        side = math.copysign(1.0, question.statistic - question.mean)
+        is_unsupported = (
+            log_bounds[1] < math.log(0.05) and side * (naive.statistic - naive.mean) < 1
+        )
         return self._result(
             choice,
             measured,
             _WHOLE_LINE,
-            question.log_pvalue_bounds(_WHOLE_LINE.inside),
-            naive_pvalue=question_of(plain, self.options).naive_pvalue(),
+            log_bounds,
+            notes=(_UNSUPPORTED_NOTE,) if is_unsupported else (),
+            naive_pvalue=naive.naive_pvalue(),
             _effect=Effect(question.statistic, _WHOLE_LINE),
         )
 

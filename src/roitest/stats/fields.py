@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from roitest.arrays import Floats, Shape
 from roitest.errors import NoiseError
+from roitest.limits import require_values
 from roitest.stats import lanczos
 from roitest.stats.descriptions import describe
 from roitest.stats.matrices import ASYMMETRY, cholesky, symmetric_matrix
@@ -155,6 +156,7 @@ class Stationary(_Field):
             if not 0 < each <= 1000:
                 raise NoiseError(f"The width must be a positive number of pixels, not {each}.")
             radius = math.ceil(4 * each)
+            require_values(kernel.size * (4 * radius + 1))
             taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / each) ** 2)
             kernel = np.multiply.outer(kernel, np.correlate(taps, taps, "full") / (taps @ taps))
         return cls(kernel)

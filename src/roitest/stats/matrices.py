@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from roitest.arrays import Floats, Shape
 from roitest.errors import NoiseError
+from roitest.limits import require_memory
 from roitest.stats import lanczos
 from roitest.stats.descriptions import describe
 from roitest.stats.noise import NoiseModel, finite_numbers, not_positive_definite
@@ -34,6 +35,7 @@ class Covariance(NoiseModel):
             self.matrix = matrix.tocsr(copy=True) if hasattr(matrix, "tocsr") else matrix
             lanczos.require_positive_definite(self._product, matrix.shape[:1], _WHAT)
         else:
+            require_memory(16 * getattr(matrix, "size", 0), "A dense covariance (try `Stationary`)")
             self.matrix = symmetric_matrix(matrix, _WHAT)
             self._root = cholesky(self.matrix, _WHAT)
 

@@ -37,10 +37,10 @@ class Watch:
             self._bar.stop()
 
     def begin_part(self, part: int, parts: int) -> None:
-        """One of several jobs, which gets its even share of the time that is left."""
+        """One of several jobs. Even shares of the time might each be too short for one pass."""
         now = monotonic()
         self._part, self._parts = part, parts
-        self._deadline = now + (self._end - now) / (parts - part)
+        self._deadline = now + (self._end - now) / math.sqrt(parts - part)
 
     def check(self) -> None:
         now = monotonic()

@@ -8,6 +8,7 @@ The archive holds `images` and `split`; its test slices are used. Time only a qu
 """
 
 import argparse
+import contextlib
 import os
 import subprocess
 import sys
@@ -31,13 +32,15 @@ class Cost(NamedTuple):
     """The peak resident memory of the command, then of each worker. Linux only."""
 
 
-def run(model: Path, scans: Path, out: Path, options: list[str]) -> Cost:
+def run(model: Path, scans: Path, out: Path, options: list[str], poll: float = 1) -> Cost:
+    """Memory is read every `poll` seconds."""
     start, before, peaks = time.perf_counter(), os.times(), {}
     line = [*COMMAND, str(model), str(scans), "--out", str(out), *options]
     with subprocess.Popen(line, stdout=subprocess.DEVNULL) as command:
         while command.poll() is None:
             peaks |= peak_memory(command.pid)
-            time.sleep(0.05)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                command.wait(poll)
     seconds, after = time.perf_counter() - start, os.times()
     if command.returncode:
         sys.exit(f"roitest exited with {command.returncode}")
@@ -106,7 +109,7 @@ def memory(arguments: argparse.Namespace, folder: Path) -> None:
         (scans := folder / f"scans{count}").mkdir(parents=True)
         for seed in range(count):
             np.save(scans / f"scan{seed}.npy", demo.lesion_image(seed))
-        cost = run(demo.NETWORK, scans, folder / f"out{count}", ["--sigma", "1"])
+        cost = run(demo.NETWORK, scans, folder / f"out{count}", ["--sigma", "1"], poll=0.02)
         print(f"{count} scans: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU s", end="; ")
         print(f"peak MB of the command and each worker: {cost.megabytes}")
 

@@ -38,12 +38,13 @@ class RowPrinter:
             heading = ("status", "selective p", "naive p", "difference", "pixels", "scan")
             typer.secho(_LINE.format(*heading), bold=True)
         name = row.get("error") or row["image"]
-        numbers = (
+        naive, statistic, size = (
             "" if row[column] is None else f"{row[column]:{form}}"
             for column, form in (("naive_pvalue", ".2g"), ("statistic", ".4g"), ("region_size", ""))
         )
+        numbers = _selective(row), "<1e-300" if naive == "0" else naive, statistic, size
         status = row["status"].replace("_", " ")
-        typer.echo(_LINE.format(status, _selective(row), *numbers, printable(name + _extras(row))))
+        typer.echo(_LINE.format(status, *numbers, printable(name + _extras(row))))
 
     def summary(self, cohort: "Cohort", out: Path | None) -> None:
         counts = (f"{n} {status.replace('_', ' ')}" for status, n in cohort.counts.items() if n)

@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -135,7 +136,8 @@ def cluster(job: Job, address: str) -> Iterator[Pool]:
     except ImportError:
         raise OptionError("--scheduler needs the `dask` extra: pip install distributed") from None
     try:
-        client = distributed.Client(address, set_as_default=False)
+        distributed.comm.resolve_address(address)  # a Client with a bad one would hang at exit
+        client = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OptionError(f"No Dask scheduler answers at {address}: {error}") from error
 
@@ -159,10 +161,12 @@ def cluster(job: Job, address: str) -> Iterator[Pool]:
         # Scattered data would be lost with a worker; the scheduler can run this task again.
         shared = client.submit(bytes, pickled(job), pure=False)
 
-        def slots() -> int:
+        @functools.lru_cache(maxsize=1)
+        def slots(second: int) -> int:
+            """Workers come and go, but asking after each task would slow small ones."""
             try:
                 return 2 * int(sum(client.nthreads().values())) + 2
             except Exception as error:  # which one depends on when the connection broke
                 raise RoitestError(f"The Dask cluster failed: {error!r}") from error
 
-        yield Pool(submit, slots)
+        yield Pool(submit, lambda: slots(int(time.monotonic())))

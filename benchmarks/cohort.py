@@ -34,7 +34,8 @@ class Cost(NamedTuple):
 
 def run(model: Path, scans: Path, out: Path, options: list[str], poll: float = 1) -> Cost:
     """Memory is read every `poll` seconds."""
-    start, before, peaks = time.perf_counter(), os.times(), {}
+    start, before = time.perf_counter(), os.times()
+    peaks: dict[int, int] = {}
     line = [*COMMAND, str(model), str(scans), "--out", str(out), *options]
     with subprocess.Popen(line, stdout=subprocess.DEVNULL) as command:
         while command.poll() is None:

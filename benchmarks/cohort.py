@@ -81,17 +81,9 @@ def full(arguments: argparse.Namespace, folder: Path) -> None:
 
 
 def scaling(arguments: argparse.Namespace, folder: Path) -> None:
-    """Start-up and the report count. The cohort is sized to take one worker about 50 s."""
-    probe, count = 16, arguments.count
-    if count is None:
-        scans = write_slices(arguments.data, folder / "probe", probe)
-        run(arguments.model, scans / "slice000.png", folder / "warm", MRI_OPTIONS)  # compiles
-        busy, idle = (
-            run(arguments.model, scans, folder / "out", [*MRI_OPTIONS, "--workers", "1"]).seconds
-            for _ in range(2)  # the second run finds every row done
-        )
-        count = int(probe * 45 / max(busy - 2 * idle, 0.5))
-    scans = write_slices(arguments.data, folder / "scans", count)
+    """Start-up and the report count, so use enough slices to keep one worker busy for 45 s."""
+    scans = write_slices(arguments.data, folder / "scans", arguments.count or 120)
+    run(arguments.model, scans / "slice000.png", folder / "warm", MRI_OPTIONS)  # compiles
     one, two = (
         run(arguments.model, scans, folder / f"out{n}", [*MRI_OPTIONS, "--workers", str(n)])
         for n in (1, 2)

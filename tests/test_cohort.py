@@ -231,6 +231,18 @@ def test_slices_of_a_nifti_volume(run, model):
         assert np.array_equal(written.get_fdata()[:, index], single.region)
 
 
+def test_a_damaged_volume_is_decoded_once_and_fails_every_slice(run, scans, monkeypatch):
+    np.save(path := scans / "volume.npy", np.stack(images(5)))
+    path.write_bytes(path.read_bytes()[:-8])
+    read, original = [], job.read_source
+    monkeypatch.setattr(
+        job, "read_source", lambda *args: read.append(args[0].name) or original(*args)
+    )
+    cohort = run(slices=0)
+    assert (cohort.counts["ok"], cohort.counts["failed"]) == (5, 5)
+    assert read.count("scans/volume.npy") == 1
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.dcm", "a.nii.gz", "a.npz"])
 def test_a_region_file_overlays_its_scan(run, name):
     pixels = np.clip(100 + 20 * demo.lesion_image()[:24], 0, 255).astype(np.uint8)

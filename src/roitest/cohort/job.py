@@ -134,7 +134,9 @@ class Tester:
         if task.slice is None or job.slices is None:
             scans = self._read(task)
         else:
-            volumes = self._volumes.get((case, task.fingerprint), lambda: self._read(task))
+            volumes = self._volumes.get((case, task.fingerprint), lambda: self._try_to_read(task))
+            if isinstance(volumes, str):
+                raise ImageError(volumes)
             scans = [slice_of(each, volumes[0].space, job.slices, task.slice) for each in volumes]
         with naming(case.scan.name):
             image = model_image(scans[0], job.model.input, job.channel)
@@ -157,6 +159,13 @@ class Tester:
                 pattern = vars(keywords["contrast"])
                 keywords["contrast"] = Reference(**pattern | {"images": np.stack(references)})
         return image, keywords
+
+    def _try_to_read(self, task: Task) -> list[Scan] | str:
+        """Or the message, so that a damaged volume is not decoded again for each slice."""
+        try:
+            return self._read(task)
+        except ImageError as error:
+            return str(error)
 
     def _read(self, task: Task) -> list[Scan]:
         """The scan, then its partners."""

@@ -2,46 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from roitest.arrays import Array, Floats, Indices
+from roitest.arrays import Floats, Indices
+from roitest.engine.access import TILE
 from roitest.engine.kernels import evaluate, trace_cone
+from roitest.engine.linear import BLOCK
 from roitest.engine.program import Cone, Program
+from roitest.engine.workspace import Workspace
 
 # Multiply-adds between two returns to Python, where Ctrl-C and the time limit are noticed.
-SLICE_COST = 100_000_000
+SLICE_COST = 60_000_000
+# Less work than this is not worth handing to another thread.
+SHARE_COST = 400_000
 # Working memory up to this size is kept for the next test.
 KEPT_BYTES = 64_000_000
 
 
 class Evaluator:
-    """The images `image + direction · offset`, flat, in the order of the graph's input."""
+    """The images `line[0] + line[1] · offset`, flat, in the order of the graph's input."""
 
-    def __init__(self, program: Program, image: Floats) -> None:
+    def __init__(self, program: Program, image: Floats, threads: int = 1) -> None:
         self.program = program
         self.line = np.zeros((2, image.size))
         self.line[0] = image
         self.checkpoint: Callable[[], None] = lambda: None
         """Called between slices of work; it may raise to end the pass."""
-        try:
-            self.memory = program.spare_memory.pop()
-        except IndexError:
-            self.memory = program.new_memory()
+        threads = max(min(threads, program.everything.cost // (40 * SHARE_COST)), 1)
+        self._workspace = _workspace_for(program, threads)
+        self._helpers = ThreadPoolExecutor(threads - 1) if threads > 1 else None
+        self.memory = self._workspace.memory
 
     def __enter__(self) -> Evaluator:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._helpers is not None:
+            self._helpers.shutdown()
         if self.memory.nbytes <= KEPT_BYTES:
-            self.program.spare_memory.append(self.memory)
+            self.program.spare_workspaces.append(self._workspace)
 
     def values(self, offset: float = 0.0) -> Floats:
         """All the outputs for one image."""
         self.run(self.program.everything, offset)
-        return self.memory[self.program.outputs]
+        return self.memory.take(self.program.outputs)
 
     def bands(self, centre: float, half_width: float) -> Floats:
         """The centres, slopes and radii of all the outputs over a stretch."""
@@ -50,16 +57,18 @@ class Evaluator:
 
     def run(self, cone: Cone, centre: float, half_width: float | None = None) -> None:
         """Leave in memory the cone's bands over a stretch or, without a width, its values."""
-        program = self.program
-        plane = 0 if half_width is None else program.plane
-        for steps in self._slices(cone):
-            self.checkpoint()
+        program, workspace = self.program, self._workspace
+        workspace.forget_terms()
+
+        def compute(thread: int, steps: Indices) -> None:
             evaluate(
                 program.nodes,
                 program.indices,
                 program.numbers,
                 self.memory,
-                plane,
+                0 if half_width is None else program.plane,
+                workspace.term_arrays[thread],
+                workspace.row_lists[thread],
                 self.line,
                 centre,
                 half_width or 0.0,
@@ -67,28 +76,42 @@ class Evaluator:
                 steps,
             )
 
+        if cone.cost <= (SLICE_COST if self._helpers is None else 10 * SHARE_COST):
+            self.checkpoint()
+            compute(0, cone.steps)
+            return
+        costs = program.nodes["cost"].tolist()
+        for number, first, last in cone.steps.tolist():
+            stride = max(SLICE_COST // costs[number], TILE) * workspace.threads
+            for start in range(first, last, stride):
+                self.checkpoint()
+                self._share(compute, number, range(start, min(start + stride, last)), costs[number])
+
     def cone(self, targets: Indices) -> Cone:
         """The work needed for some of the program's output addresses."""
-        marks, rows, steps = self._cone_scratch
+        marks, rows, steps = self._workspace.cone_scratch
         count, first, cost = trace_cone(
             self.program.nodes, self.program.indices, targets, marks, rows, steps
         )
         return Cone(rows[:count].copy(), steps[first:].copy(), cost)
 
-    @cached_property
-    def _cone_scratch(self) -> tuple[Array, Indices, Indices]:
-        program = self.program
-        return (
-            np.zeros(program.plane, np.uint8),
-            np.empty(program.total_rows, np.int32),
-            np.empty((len(program.nodes), 3), np.int64),
-        )
+    def _share(
+        self, compute: Callable[[int, Indices], None], node: int, rows: range, cost: int
+    ) -> None:
+        """Split some of a node's rows between the threads."""
+        threads = max(min(self._workspace.threads, len(rows) * cost // SHARE_COST), 1)
+        size = -(-len(rows) // (threads * BLOCK)) * BLOCK
+        own, *others = (np.array([[node, a, min(a + size, rows.stop)]]) for a in rows[::size])
+        helpers = self._helpers
+        tasks = [helpers.submit(compute, *job) for job in enumerate(others, 1)] if helpers else []
+        compute(0, own)
+        for task in tasks:
+            task.result()
 
-    def _slices(self, cone: Cone) -> Iterator[Indices]:
-        if cone.cost <= SLICE_COST:
-            yield cone.steps
-            return
-        for number, first, last in cone.steps.tolist():
-            stride = max(SLICE_COST // int(self.program.nodes["cost"][number]), 48)
-            for start in range(first, last, stride):
-                yield np.array([[number, start, min(start + stride, last)]])
+
+def _workspace_for(program: Program, threads: int) -> Workspace:
+    try:
+        spare: Workspace = program.spare_workspaces.pop()
+    except IndexError:
+        return Workspace(program, threads)
+    return spare if spare.threads == threads else Workspace(program, threads)

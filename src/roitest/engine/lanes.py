@@ -96,6 +96,14 @@ def _store(builder: Any, data: Any, index: Any, vector: Any) -> None:
     builder.store(vector, _vector_at(builder, data, index), align=8)
 
 
+def _load_index(builder: Any, data: Any, index: Any) -> Any:
+    return builder.sext(builder.load(_element(builder, data, index)), ir.IntType(64))
+
+
+def _store_index(builder: Any, data: Any, index: Any, value: Any) -> None:
+    builder.store(builder.trunc(value, _INT32), _element(builder, data, index))
+
+
 def _all_set(builder: Any, flags: Any) -> Any:
     return builder.icmp_unsigned(
         "==", builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(LANES)(-1)
@@ -126,9 +134,8 @@ load: Callable[[Floats, int], Lanes] = _instruction(
 load_spread: Callable[[Floats, int], Lanes] = _instruction(
     _LANES, lambda b, data, i: _spread(b, b.load(_element(b, data, i))), 2
 )
-load_index: Callable[[Array, int], int] = _instruction(
-    types.int64, lambda b, data, i: b.sext(b.load(_element(b, data, i)), ir.IntType(64)), 2
-)
+load_index: Callable[[Array, int], int] = _instruction(types.int64, _load_index, 2)
+store_index: Callable[[Array, int, int], None] = _instruction(types.none, _store_index, 3)
 store: Callable[[Floats, int, Lanes], None] = _instruction(types.none, _store, 3)
 lane: Callable[[Lanes, int], float] = _instruction(types.float64, ir.IRBuilder.extract_element, 2)
 magnitude: Callable[[Lanes], Lanes] = _instruction(_LANES, lambda b, x: _call(b, "fabs", x), 1)

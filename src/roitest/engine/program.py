@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
-from roitest.engine.kernels import NODE
+from roitest.engine.access import NODE
 from roitest.engine.lanes import LANES
 from roitest.graph.nodes import PLANES, Graph, Kind, Node
 from roitest.graph.tensor import Tensor
 from roitest.limits import require_memory
+
+_CARRY_TERMS = (Kind.LINEAR, Kind.SUM, Kind.MAX)
+# Three planes of float64, and a handle.
+BYTES_PER_VALUE = 8 * PLANES + 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +40,7 @@ class Program:
         bases, self.plane = _allocate(graph, needed, kept=graph.owners(outputs.address))
         computed = [number for number in needed if graph.nodes[number].kind != Kind.CONSTANT]
         tables = sum(graph.nodes[number].table.nbytes for number in computed)
-        require_memory(8 * PLANES * self.plane + 2 * tables, "The network at this image size")
+        require_memory(BYTES_PER_VALUE * self.plane + 2 * tables, "The network at this image size")
 
         def relocated(address: Indices, owners: list[int]) -> Indices:
             return graph.relocate(address, {number: bases[number] for number in owners})
@@ -56,11 +61,12 @@ class Program:
             record["base"] = bases[number]
             record["table"] = indices.add(relocated(node.table, graph.sources(number)))
             record["runs"] = indices.add(node.runs)
+            record["carries_terms"] = node.kind in _CARRY_TERMS and graph.reads_within_rows(number)
             for name, value in _describe(node, numbers).items():
                 record[name] = value
         self.indices, self.numbers = indices.pack(), numbers.pack()
         self.total_rows = int(self.nodes["rows"].sum())
-        self.spare_memory: list[Floats] = []
+        self.spare_workspaces: list[Any] = []
         """Working memory that finished tests handed back, which saves its page faults."""
 
     @cached_property
@@ -70,12 +76,6 @@ class Program:
         rows = np.concatenate([np.arange(count, dtype=np.int32) for count in (0, *counts)])
         steps = np.stack([np.arange(len(counts)), ends - counts, ends], axis=1)
         return Cone(rows, steps, int(counts @ self.nodes["cost"]))
-
-    def new_memory(self) -> Floats:
-        memory = aligned_zeros(PLANES * self.plane, np.float64)
-        for base, values in self.constants:
-            memory[base : base + len(values)] = values
-        return memory
 
 
 def aligned_zeros(size: int, dtype: type) -> Array:

@@ -9,15 +9,15 @@ import math
 from typing import TypeAlias
 
 from roitest.engine.jit import inlined, routine
-from roitest.engine.lanes import Lanes, all_set, larger, magnitude, spread, where
+from roitest.engine.lanes import Flags, Lanes, all_set, larger, magnitude, spread, where
 from roitest.graph.nodes import Smooth
 
 Band: TypeAlias = tuple[Lanes, Lanes, Lanes]
 
 
 @inlined
-def enclose_max(p: Band, q: Band) -> Band:
-    """The narrowest band around max(p, q)."""
+def enclose_max(p: Band, q: Band) -> tuple[Band, Flags, Flags]:
+    """The narrowest band around max(p, q); where p wins throughout; where either does."""
     p_centre, p_slope, p_radius = p
     q_centre, q_slope, q_radius = q
     zero, half = spread(0.0), spread(0.5)
@@ -30,7 +30,7 @@ def enclose_max(p: Band, q: Band) -> Band:
     slope = where(p_wins, p_slope, q_slope)
     radius = where(p_wins, p_radius, q_radius)
     if all_set(settled):
-        return centre, slope, radius
+        return (centre, slope, radius), p_wins, settled
 
     # A maximum is convex, so its chord lies above it.
     left = larger(lead + p_radius - p_slope, q_radius - q_slope)
@@ -45,11 +45,12 @@ def enclose_max(p: Band, q: Band) -> Band:
     alone = larger(p_floor - magnitude(p_slope - chord), q_floor - magnitude(q_slope - chord))
     bottom = larger(blend, alone)
     unknown = zero * (lead + doubt)  # NaN if an input is, which `larger` could have dropped
-    return (
+    band = (
         where(settled, centre, q_centre + (top + bottom) * half + unknown),
         where(settled, slope, chord),
         where(settled, radius, larger((top - bottom) * half, zero)),
     )
+    return band, p_wins, settled
 
 
 @inlined

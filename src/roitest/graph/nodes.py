@@ -152,6 +152,18 @@ class Graph:
                 needed.update(self.sources(number))
         return sorted(needed)
 
+    def reads_within_rows(self, number: int) -> bool:
+        """Does each of a node's taps stay within one row of its source?"""
+        node = self.nodes[number]
+        table, runs = node.table[:, node.runs > 1], node.runs[node.runs > 1].astype(np.int32)
+        for source in self.sources(number):
+            offset, width = table - np.int32(self.bases[source]), self.nodes[source].width
+            held = (offset >= 0) & (offset < self.nodes[source].size)
+            # NumPy divides by a constant much faster than it takes a remainder.
+            if (held & (offset - offset // width * width + runs > width)).any():
+                return False
+        return True
+
     def relocate(self, address: Indices, bases: dict[int, int]) -> Indices:
         """The same values' addresses once each of their owners starts at a new base."""
         moved = address.astype(np.int32)

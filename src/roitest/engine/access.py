@@ -1,0 +1,64 @@
+"""How kernels see nodes and memory.
+
+`memory` holds three planes, each `plane` values long: centres, slopes and radii. A `plane` of 0
+asks for a plain forward pass, on the centres alone.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from roitest.arrays import Floats
+from roitest.engine.jit import inlined
+from roitest.engine.lanes import LANES, Lanes, lane, load, load_spread, spread, store
+from roitest.engine.rules import Band
+
+_OFFSETS = "base table runs weights magnitudes bias"
+_STRIDES = "weights_row weights_tap weights_lane bias_row bias_lane"
+_COUNTS = "kind rows width taps depth function cost carries_terms"
+NODE = np.dtype(
+    [(name, np.int64) for name in f"{_OFFSETS} {_STRIDES} {_COUNTS}".split()]
+    + [("leak", np.float64), ("exponent", np.float64)]
+)
+"""A packed node: offsets into `memory`, `indices` and `numbers`, strides and counts."""
+Record: TypeAlias = Any
+
+TILE = 48
+"""Rows that are computed together, and reuse a slab of weights while it is in cache."""
+
+
+@inlined
+def padded(width: int) -> int:
+    return (width + LANES - 1) & -LANES
+
+
+@inlined
+def read(array: Floats, at: int, consecutive: bool) -> Lanes:
+    return load(array, at) if consecutive else load_spread(array, at)
+
+
+@inlined
+def read_band(memory: Floats, plane: int, at: int, consecutive: bool) -> Band:
+    centre = read(memory, at, consecutive)
+    if plane == 0:
+        return centre, spread(0.0), spread(0.0)
+    return centre, read(memory, at + plane, consecutive), read(memory, at + 2 * plane, consecutive)
+
+
+@inlined
+def write(memory: Floats, at: int, values: Lanes, count: int) -> None:
+    """Store the first `count` lanes."""
+    if count >= LANES:
+        store(memory, at, values)
+        return
+    for i in range(LANES - 1):  # a fixed count, so that this unrolls
+        if i < count:
+            memory[np.uint64(at + i)] = lane(values, i)
+
+
+@inlined
+def write_band(memory: Floats, plane: int, at: int, band: Band, count: int) -> None:
+    write(memory, at, band[0], count)
+    if plane != 0:
+        write(memory, at + plane, band[1], count)
+        write(memory, at + 2 * plane, band[2], count)

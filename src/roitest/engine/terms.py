@@ -1,0 +1,175 @@
+"""Radii kept as signed terms, which is what keeps deep networks' bands narrow.
+
+A unit that switches within a stride leaves its line by ε · radius, for some ε in [−1, 1]. Sent on
+through the weights' magnitudes, that error grows severalfold with each layer, though its paths
+mostly cancel. So while few switches lie upstream of a row, the row keeps a *term* for each: the
+signed effect of its ε on every lane. The radius is then the sum of the terms' magnitudes. A row
+that meets too many is *folded*: it keeps only its radius, and so does all that reads it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from roitest.arrays import Floats, Indices
+from roitest.engine.access import Record, padded, write
+from roitest.engine.jit import inlined, routine
+from roitest.engine.lanes import (
+    LANES,
+    Lanes,
+    all_set,
+    lane,
+    load,
+    load_index,
+    magnitude,
+    spread,
+    store,
+    store_index,
+)
+
+MOST_TERMS = 16
+
+# A row's handle is one of these, or where its entry starts in the ledger.
+EXACT = 0
+FOLDED = -1
+# An entry: the number of terms, the row's address, each term's name, and each term's place.
+_ROW, _NAMES, _PLACES = 1, 2, 2 + MOST_TERMS
+ENTRY_SIZE = 2 + 2 * MOST_TERMS
+# The slots of `Terms.cursor`.
+NEXT_ENTRY, END_OF_ENTRIES, NEXT_VALUE, END_OF_VALUES, STREAMS = range(5)
+
+
+class Terms(NamedTuple):
+    handles: Indices
+    """For each address, its row's handle."""
+    ledger: Indices
+    values: Floats
+    """Each term's lanes, padded to whole vectors. It starts with zeros, as `memory` does."""
+    cursor: Indices
+    """What is still free of this thread's share of `ledger` and `values`."""
+    streams: Indices
+    """A table like a node's, with a row for each inherited term: where it is in `values`."""
+
+
+@inlined
+def count_of(terms: Terms, handle: int) -> int:
+    return load_index(terms.ledger, handle) if handle > 0 else 0
+
+
+@inlined
+def place_of(terms: Terms, handle: int, term: int) -> int:
+    return load_index(terms.ledger, handle + _PLACES + term)
+
+
+@inlined
+def _opened(terms: Terms, address: int) -> int:
+    handle = load_index(terms.cursor, NEXT_ENTRY)
+    if handle + ENTRY_SIZE > load_index(terms.cursor, END_OF_ENTRIES):
+        return FOLDED
+    store_index(terms.cursor, NEXT_ENTRY, handle + ENTRY_SIZE)
+    store_index(terms.ledger, handle, 0)
+    store_index(terms.ledger, handle + _ROW, address)
+    return handle
+
+
+@routine
+def inherit(node: Record, indices: Indices, terms: Terms, row: int) -> int:
+    """A handle for a row, with room for each term that its taps have, and a stream for each.
+
+    The streams of successive rows follow one another, and so do their places.
+    """
+    ledger, taps, first = terms.ledger, node.taps, load_index(terms.cursor, STREAMS)
+    if not node.carries_terms:
+        return FOLDED
+    is_exact = True
+    for tap in range(taps):
+        source = load_index(terms.handles, load_index(indices, node.table + row * taps + tap))
+        if source == FOLDED:
+            return FOLDED
+        is_exact &= source == EXACT
+    if is_exact:
+        return EXACT
+    handle, count = _opened(terms, node.base + row * node.width), 0
+    if handle == FOLDED or (first + MOST_TERMS) * taps > len(terms.streams):
+        return FOLDED
+    for tap in range(taps):
+        address = load_index(indices, node.table + row * taps + tap)
+        source = load_index(terms.handles, address)
+        for term in range(count_of(terms, source)):
+            name, slot = load_index(ledger, source + _NAMES + term), 0
+            while slot < count and load_index(ledger, handle + _NAMES + slot) != name:
+                slot += 1
+            if slot == MOST_TERMS:
+                return FOLDED
+            if slot == count:
+                count += 1
+                store_index(ledger, handle + _NAMES + slot, name)
+                for other in range(taps):
+                    store_index(terms.streams, (first + slot) * taps + other, 0)
+            place = place_of(terms, source, term) + address - load_index(ledger, source + _ROW)
+            store_index(terms.streams, (first + slot) * taps + tap, place)
+    start, size = load_index(terms.cursor, NEXT_VALUE), padded(node.width)
+    if start + count * size > load_index(terms.cursor, END_OF_VALUES):
+        return FOLDED
+    for slot in range(count):
+        store_index(ledger, handle + _PLACES + slot, start + slot * size)
+    store_index(ledger, handle, count)
+    store_index(terms.cursor, NEXT_VALUE, start + count * size)
+    store_index(terms.cursor, STREAMS, first + count)
+    return handle
+
+
+@routine
+def spawn(node: Record, terms: Terms, row: int, handle: int, first: int, radius: Lanes) -> int:
+    """Add a term for each lane of a vector whose radius is not zero. Returns the new handle."""
+    for i in range(min(LANES, node.width - first)):
+        if lane(radius, i) == 0:
+            continue
+        handle = _opened(terms, node.base + row * node.width) if handle == EXACT else handle
+        count, place = count_of(terms, handle), load_index(terms.cursor, NEXT_VALUE)
+        end = place + padded(node.width)
+        if handle == FOLDED or count == MOST_TERMS or end > load_index(terms.cursor, END_OF_VALUES):
+            return FOLDED
+        for at in range(place, end, LANES):
+            store(terms.values, at, spread(0.0))
+        terms.values[np.uint64(place + first + i)] = lane(radius, i)
+        store_index(terms.ledger, handle + _NAMES + count, place)  # no other term starts there
+        store_index(terms.ledger, handle + _PLACES + count, place)
+        store_index(terms.ledger, handle, count + 1)
+        store_index(terms.cursor, NEXT_VALUE, end)
+    return handle
+
+
+@routine
+def total(node: Record, terms: Terms, memory: Floats, plane: int, row: int, handle: int) -> int:
+    """Write a row's radii from its terms, and drop those that died. Returns the new handle."""
+    count = 0
+    for term in range(count_of(terms, handle)):
+        place, size = place_of(terms, handle, term), spread(0.0)
+        for first in range(0, node.width, LANES):
+            size = size + magnitude(load(terms.values, place + first))
+        if not all_set(spread(0.0) >= size):
+            name = load_index(terms.ledger, handle + _NAMES + term)
+            store_index(terms.ledger, handle + _NAMES + count, name)
+            store_index(terms.ledger, handle + _PLACES + count, place)
+            count += 1
+    for first in range(0, node.width, LANES):
+        radius = spread(0.0)
+        for term in range(count):
+            radius = radius + magnitude(load(terms.values, place_of(terms, handle, term) + first))
+        write(memory, 2 * plane + node.base + row * node.width + first, radius, node.width - first)
+    if count == 0:
+        return EXACT
+    store_index(terms.ledger, handle, count)
+    return handle
+
+
+@inlined
+def set_handle(node: Record, terms: Terms, row: int, handle: int) -> None:
+    for at in range(node.base + row * node.width, node.base + (row + 1) * node.width):
+        store_index(terms.handles, at, handle)
+
+
+@inlined
+def handle_of(node: Record, terms: Terms, row: int) -> int:
+    return load_index(terms.handles, node.base + row * node.width)

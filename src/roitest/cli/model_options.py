@@ -38,6 +38,10 @@ class ModelOptions:
         Literal["first", "last", "none"] | None,
         _option(help="Where the input has its channels, if the graph does not show it."),
     ] = None
+    input_shape: Annotated[
+        str | None,
+        _option(metavar="1,1,0,0", help="Replace the input's declared shape; 0 is any size."),
+    ] = None
     pieces: Annotated[
         int | None, _option(metavar="K", help="Replace hidden sigmoid and tanh by K linear pieces.")
     ] = None
@@ -52,6 +56,8 @@ class ModelOptions:
             "channel_axis": self.channel_axis,
             "pieces": self.pieces,
             "seed": self.model_seed,
+            "input_shape": self.input_shape
+            and tuple(int(n) or None for n in numbers(self.input_shape, "--input-shape")),
         }
 
     def _scaling(self) -> Any:

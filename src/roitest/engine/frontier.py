@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from roitest.arrays import Floats, Indices, Interval
 from roitest.engine.prover import Group, Prover, Report
@@ -17,8 +18,10 @@ from roitest.engine.prover import Group, Prover, Report
 RESOLUTION = 1e-13
 # What a pass costs in Python, as multiply-adds.
 PASS_OVERHEAD = 100_000
-# Work on one witness, relative to a survey's cost, before looking for a better one.
-SURVEY_PATIENCE = 1.0
+# Work on one witness, relative to a survey's extra cost, before looking for a better one.
+SURVEY_PATIENCE = 6.0
+# What is left of a stride that failed.
+RETRY_OUTSIDE, RETRY_INSIDE = 0.6, 0.45
 
 
 @dataclass(eq=False)
@@ -56,7 +59,7 @@ class Gap:
     far: float
     stride: float
     follows_outside: bool = False
-    witness: Group | None = None
+    witness: int | None = None
     witness_work: float = 0.0
     backlog: Backlog | None = None
     skip: float = 0.0
@@ -79,6 +82,12 @@ class Outcome:
     abandoned: list[Interval] = field(default_factory=list)
 
 
+class _Pass(NamedTuple):
+    group: Group
+    stretch: Interval
+    report: Report
+
+
 class Frontier:
     """With `connected`, everything beyond the first point outside counts as outside too."""
 
@@ -95,7 +104,7 @@ class Frontier:
         stretch = (origin - reach, origin + reach)
         report = self._prover.prove(everything, *stretch)
         gaps = [Gap(direction, direction * origin, math.inf, reach) for direction in (-1, 1)]
-        return [self._settle(gap, everything, stretch, report) for gap in gaps]
+        return [self._settle(gap, _Pass(everything, stretch, report)) for gap in gaps]
 
     def reopen(self, low: float, high: float) -> list[Gap]:
         """Gaps for a stretch that an earlier search left undecided."""
@@ -113,23 +122,21 @@ class Frontier:
         if gap.far - gap.near <= resolution or gap.stride < resolution:
             return self._give_up(gap, resolution)
         if gap.follows_outside:
-            self._choose_witness(gap)
-        if gap.witness is not None:
-            group, stretch = gap.witness, gap.oriented(gap.near, _stride_end(gap, gap.far))
-            gap.witness_work += 3 * group.cone.cost + PASS_OVERHEAD
+            group, stretch = self._witnesses(gap), gap.oriented(gap.near, _stride_end(gap, gap.far))
         else:
             group, stretch = self._open_conditions(gap)
-        return self._settle(gap, group, stretch, self._prover.prove(group, *stretch))
+        return self._settle(gap, _Pass(group, stretch, self._prover.prove(group, *stretch)))
 
-    def _choose_witness(self, gap: Gap) -> None:
-        survey_cost = self._prover.watched.cone.cost + PASS_OVERHEAD
-        if gap.witness is not None and gap.witness_work < SURVEY_PATIENCE * survey_cost:
-            return
-        ahead = (gap.near + _stride_end(gap, gap.far)) / 2
-        best = self._prover.find_witness(gap.direction * ahead)
+    def _witnesses(self, gap: Gap) -> Group:
+        """The last witness or, now and then, a survey of all the likely ones."""
+        watched = self._prover.watched
+        if gap.witness is not None:
+            witness = self._prover.single(gap.witness)
+            gap.witness_work += witness.cone.cost + PASS_OVERHEAD
+            if gap.witness_work < SURVEY_PATIENCE * (watched.cone.cost - witness.cone.cost):
+                return witness
         gap.witness_work = 0.0
-        if best is not None and (gap.witness is None or best != gap.witness.members[0]):
-            gap.witness = self._prover.single(best)
+        return watched
 
     def _open_conditions(self, gap: Gap) -> tuple[Group, Interval]:
         """The next stride, and the conditions that are not yet known to hold on all of it."""
@@ -146,65 +153,27 @@ class Frontier:
         backlog.passes += 1
         return group, stretch
 
-    def _settle(self, gap: Gap, group: Group, stretch: Interval, report: Report) -> Outcome:
+    def _settle(self, gap: Gap, done: _Pass) -> Outcome:
         """Replace a gap by what a pass over its start left undecided."""
-        end = gap.oriented(*stretch)[1]
-        low, high = gap.oriented(*report.possible)
+        end = gap.oriented(*done.stretch)[1]
+        low, high = gap.oriented(*done.report.possible)
         low = max(low, gap.near)
-        first, last = gap.oriented(*report.inside)
+        first, last = gap.oriented(*done.report.inside)
         first, last = max(first, low), min(last, high)
         outside_at_end = high < end or low >= end
         if self._connected and (low > gap.near or low >= high):
             return Outcome()
         outcome, leftovers = Outcome(), [(low, high)]
-        if gap.witness is None and first < last and (first == gap.near or not self._connected):
+        # A pass over witnesses leaves out the other conditions, so it proves nothing inside.
+        if not gap.follows_outside and first < last and (first == gap.near or not self._connected):
             outcome.inside.append(gap.oriented(first, last))
             leftovers = [(low, first), (last, high)]
         leftovers = [(near, far) for near, far in leftovers if near < far]
-        for near, far in leftovers:
-            retry = self._retry(gap, group, stretch, report, (near, far))
-            retry.follows_outside = near == low and (low > gap.near or gap.follows_outside)
-            outcome.gaps.append(retry)
+        outcome.gaps = [_retry(gap, done, near, far) for near, far in leftovers]
         stalled = bool(leftovers) and leftovers[-1][1] >= end
         if not stalled and end < gap.far and not (self._connected and outside_at_end):
-            outcome.gaps.append(self._carry_on(gap, stretch, report, outside_at_end))
+            outcome.gaps.append(_carry_on(gap, done, outside_at_end))
         return outcome
-
-    def _carry_on(self, gap: Gap, stretch: Interval, report: Report, outside: bool) -> Gap:
-        """The rest of a gap, after a pass that decided the end of its stride."""
-        start, end = gap.oriented(*stretch)
-        suspect, excess = report.ends[gap.direction > 0]
-        factor = _stride_factor(excess, 0.7, 8.0)
-        # A stride that was cut short says little about a full one.
-        stride = max((end - start) * factor, gap.stride * min(factor, 1.0))
-        witness = gap.witness
-        if witness is None and outside and suspect >= 0:
-            witness = self._prover.single(suspect)
-        return replace(
-            gap, near=end, stride=stride, follows_outside=outside, witness=witness, skip=0
-        )
-
-    def _retry(
-        self, gap: Gap, group: Group, stretch: Interval, report: Report, leftover: Interval
-    ) -> Gap:
-        """A gap that starts with a part of a stride that the pass left undecided."""
-        (start, end), (near, far) = gap.oriented(*stretch), leftover
-        at_start, at_end = (side.excess for side in report.ends[:: gap.direction])
-        retry = replace(gap, near=near, far=gap.far if far >= end else far)
-        if gap.witness is None:
-            retry.backlog = Backlog(
-                gap.backlog, group.members, report.holds, stretch, group.cone.cost
-            )
-            factor = _stride_factor(at_start, 0.15, 0.6)
-        else:
-            factor = _stride_factor(max(at_start, at_end), 0.1, 0.7)
-            share = ((near + far) / 2 - start) / (end - start)
-            if not (1 - share) * at_start + share * at_end > 0:
-                retry.witness, factor = None, 0.7
-        retry.stride = (end - start) * factor
-        if near - gap.near > RESOLUTION * max(abs(near), 1.0):
-            retry.skip = 0.0
-        return retry
 
     def _give_up(self, gap: Gap, resolution: float) -> Outcome:
         """Step over what no stride decides, further each time, such as where the model is NaN."""
@@ -214,14 +183,45 @@ class Frontier:
         return Outcome([rest] if end < gap.far else [], abandoned=[gap.oriented(gap.near, end)])
 
 
+def _carry_on(gap: Gap, done: _Pass, outside: bool) -> Gap:
+    """The rest of a gap, after a pass that decided the end of its stride."""
+    start, end = gap.oriented(*done.stretch)
+    suspect, excess = done.report.ends[gap.direction > 0]
+    # Single switches make radii erratic, so one stride's slack is trusted only a little.
+    factor = min(max(math.pow(abs(excess), 0.2), 0.9), 8.0)
+    # A stride that was cut short says little about a full one.
+    stride = max((end - start) * factor, gap.stride * min(factor, 1.0))
+    witness = suspect if outside else None
+    return Gap(gap.direction, end, gap.far, stride, outside, witness, gap.witness_work, gap.backlog)
+
+
+def _retry(gap: Gap, done: _Pass, near: float, far: float) -> Gap:
+    """A gap that starts with a part of a stride that the pass left undecided."""
+    start, end = gap.oriented(*done.stretch)
+    at_start, at_end = done.report.ends[:: gap.direction]
+    retry = replace(
+        gap, near=near, far=gap.far if far >= end else far, stride=(end - start) * RETRY_OUTSIDE
+    )
+    if near - gap.near > RESOLUTION * max(abs(near), 1.0):
+        retry.skip = 0.0
+    if not gap.follows_outside:
+        group = done.group
+        retry.backlog = Backlog(
+            gap.backlog, group.members, done.report.holds, done.stretch, group.cone.cost
+        )
+        retry.stride = (end - start) * RETRY_INSIDE
+        return retry
+    share = ((near + far) / 2 - start) / (end - start)
+    if (1 - share) * at_start.excess + share * at_end.excess > 0:
+        retry.witness = (at_end if at_end.excess > 0 else at_start).suspect
+    else:  # it does not look broken here: survey, or after a survey try all the conditions
+        retry.witness, retry.follows_outside = (
+            None,
+            len(done.group.members) == 1 and gap.witness is not None,
+        )
+    return retry
+
+
 def _stride_end(gap: Gap, limit: float) -> float:
     """Stretch the stride a little rather than leave a short remainder."""
     return limit if limit - gap.near < 1.25 * gap.stride else gap.near + gap.stride
-
-
-def _stride_factor(excess: float, least: float, most: float) -> float:
-    """The change of stride that would leave a radius of about half the margin.
-
-    Radii grow a little faster than the square of the stride.
-    """
-    return min(max(math.pow(0.5 * abs(excess), 0.4), least), most)

@@ -13,6 +13,7 @@ from roitest.engine.lanes import (
     store_index,
 )
 from roitest.engine.terms import (
+    EXACT,
     FOLDED,
     NEXT_VALUE,
     STREAMS,
@@ -65,9 +66,9 @@ def linear(
     _multiply(node, runs, table, folded[:count], radii, magnitudes, no_bias, out, node.width)
     for i in range(len(rows)):
         row = load_index(rows, i)
-        if handle_of(node, terms, row) != FOLDED:
-            handle = total(node, terms, memory, plane, row, handle_of(node, terms, row))
-            set_handle(node, terms, row, handle)
+        handle = handle_of(node, terms, row)
+        if handle != FOLDED and total(node, terms, memory, plane, row, handle) != handle:
+            set_handle(node, terms, row, EXACT)
 
 
 @routine

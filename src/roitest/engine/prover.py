@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from roitest.arrays import Array, Bools, Floats, Indices, Interval
+from roitest.caching import RecentItems
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.jit import kernel
 from roitest.engine.program import Cone
@@ -63,6 +64,7 @@ class Prover:
         self.evaluator = evaluator
         self.origin = origin
         self.passes = 0
+        self._singles = RecentItems(capacity=4)
         required = conditions.required
         self._margins = conditions.observed
         self._above = self._margins > 0
@@ -76,7 +78,7 @@ class Prover:
         return Group(members, self.evaluator.cone(self.evaluator.program.outputs[members]))
 
     def single(self, member: int) -> Group:
-        return self.group(np.array([member], np.int32))
+        return self._singles.get(member, lambda: self.group(np.array([member], np.int32)))
 
     def prove(self, group: Group, low: float, high: float) -> Report:
         evaluator = self.evaluator
@@ -94,15 +96,6 @@ class Prover:
             holds,
         )
         return Report(inside, possible, (End(*at_low), End(*at_high)), holds)
-
-    def find_witness(self, point: float) -> int | None:
-        """The watched condition that is broken by the widest margin at one point, if any is."""
-        members, evaluator = self.watched.members, self.evaluator
-        evaluator.run(self.watched.cone, point - self.origin)
-        margins = evaluator.memory[evaluator.program.outputs[members]]
-        broken_by = np.where(self._above[members], -margins, margins)
-        best = int(broken_by.argmax())
-        return int(members[best]) if broken_by[best] > 0 else None
 
     @cached_property
     def watched(self) -> Group:

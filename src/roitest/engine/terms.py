@@ -72,23 +72,26 @@ def _opened(terms: Terms, address: int) -> int:
     return handle
 
 
-@routine
+@inlined
 def inherit(node: Record, indices: Indices, terms: Terms, row: int) -> int:
     """A handle for a row, with room for each term that its taps have, and a stream for each.
 
     The streams of successive rows follow one another, and so do their places.
     """
-    ledger, taps, first = terms.ledger, node.taps, load_index(terms.cursor, STREAMS)
     if not node.carries_terms:
         return FOLDED
     is_exact = True
-    for tap in range(taps):
-        source = load_index(terms.handles, load_index(indices, node.table + row * taps + tap))
+    for at in range(node.table + row * node.taps, node.table + (row + 1) * node.taps):
+        source = load_index(terms.handles, load_index(indices, at))
         if source == FOLDED:
             return FOLDED
         is_exact &= source == EXACT
-    if is_exact:
-        return EXACT
+    return EXACT if is_exact else _collect(node, indices, terms, row)
+
+
+@routine
+def _collect(node: Record, indices: Indices, terms: Terms, row: int) -> int:
+    ledger, taps, first = terms.ledger, node.taps, load_index(terms.cursor, STREAMS)
     handle, count = _opened(terms, node.base + row * node.width), 0
     if handle == FOLDED or (first + MOST_TERMS) * taps > len(terms.streams):
         return FOLDED
@@ -140,7 +143,7 @@ def spawn(node: Record, terms: Terms, row: int, handle: int, first: int, radius:
     return handle
 
 
-@routine
+@inlined
 def total(node: Record, terms: Terms, memory: Floats, plane: int, row: int, handle: int) -> int:
     """Write a row's radii from its terms, and drop those that died. Returns the new handle."""
     count = 0
@@ -166,8 +169,11 @@ def total(node: Record, terms: Terms, memory: Floats, plane: int, row: int, hand
 
 @inlined
 def set_handle(node: Record, terms: Terms, row: int, handle: int) -> None:
-    for at in range(node.base + row * node.width, node.base + (row + 1) * node.width):
-        store_index(terms.handles, at, handle)
+    start = node.base + row * node.width
+    for first in range(0, node.width, LANES):
+        for i in range(LANES):  # a fixed count, so that this unrolls
+            if first + i < node.width:
+                store_index(terms.handles, start + first + i, handle)
 
 
 @inlined

@@ -76,6 +76,17 @@ def cut_at(model: onnx.ModelProto, outputs: Sequence[str]) -> None:
     del graph.value_info[:]  # shapes noted at export need not hold at another size
 
 
+def redeclare_input(
+    image: onnx.ValueInfoProto, graph: onnx.GraphProto, shape: Sequence[int | None]
+) -> None:
+    """Let a convolutional model take other sizes than the one it was exported with."""
+    image.CopyFrom(
+        helper.make_tensor_value_info(image.name, image.type.tensor_type.elem_type, shape)
+    )
+    for output in graph.output:
+        output.ClearField("type")
+
+
 def seed_random_nodes(model: onnx.ModelProto, seed: int) -> bool:
     """Make each random node's first draw the same in every session. Says if there are any."""
     nodes = [node for node in all_nodes(model.graph) if node.op_type in RANDOM]

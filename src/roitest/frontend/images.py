@@ -98,4 +98,7 @@ class ImageInput:
                 count = given[-1] if is_colour else given[self.channel_axis or 1]
                 return ImageError(f"{problem}: it has {count} channels. Pick one.")
             return ImageError(f"{problem}: it is a batch of {given[0]} images. Test one at a time.")
-        return ImageError(f"{problem}. Crop or pad it; resizing would correlate the noise.")
+        return ImageError(
+            f"{problem}. Crop or pad it; resizing would correlate the noise. A convolutional "
+            "model can take other sizes with `input_shape` (--input-shape)."
+        )

@@ -31,16 +31,14 @@ KEPT_ITEMS = 12
 class Model:
     """A network that can be tested. It holds nothing of any image, so threads may share it."""
 
-    def __init__(
-        self, source: Any, options: LoadOptions, input_shape: Sequence[int | None] | None = None
-    ) -> None:
+    def __init__(self, source: Any, options: LoadOptions) -> None:
         self.options = options
         self.source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
         """What was loaded: a path, a ModelProto or a module."""
         self._built = RecentItems(KEPT_ITEMS)
         self._source: Network | Exporter
         if is_module(source):
-            self._source = Exporter(source, input_shape)
+            self._source = Exporter(source, options.input_shape)
         elif isinstance(source, str | os.PathLike | onnx.ModelProto):
             self._source = Network(read_onnx(source), options)
         else:
@@ -134,13 +132,16 @@ def load_model(
         pieces: Replace hidden sigmoid and tanh units by this many linear pieces, as the paper
             does. The test is then about the changed model; see `Model.output_shift`.
         seed: Fixes the one draw that a model with random nodes gets.
-        input_shape: For a module whose first convolution does not take the image: the input's
-            shape, batch axis first, with None for free sizes.
+        input_shape: The input's shape, batch axis first, with None for free sizes. It lets a
+            convolutional model of fixed size take a crop, and is needed for a module whose first
+            convolution does not take the image.
         strict: False accepts any model that onnxruntime can run, for `method="split"`. The
             other methods still refuse it.
     """
-    options = LoadOptions(fixed_inputs or {}, output, channel_axis, scaling, pieces, seed)
-    model = Model(source, options, input_shape)
+    options = LoadOptions(
+        fixed_inputs or {}, output, channel_axis, scaling, pieces, seed, input_shape
+    )
+    model = Model(source, options)
     if strict:
         model.require_supported()
     return model

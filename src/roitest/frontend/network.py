@@ -40,6 +40,7 @@ class LoadOptions:
     scaling: Scaling | None = None
     pieces: int | None = None
     seed: int = 0
+    input_shape: Sequence[int | None] | None = None
 
 
 class Network:
@@ -55,6 +56,8 @@ class Network:
         self._sessions: dict[tuple[str, ...], Any] = {}
 
         image = _image_input(proto.graph)
+        if options.input_shape is not None:
+            editing.redeclare_input(image, proto.graph, options.input_shape)
         self.dtype = onnx.helper.tensor_dtype_to_np_dtype(image.type.tensor_type.elem_type)
         self.image = _describe_input(proto.graph, image, options.channel_axis)
         self.scaled_input = self.image.name

@@ -58,15 +58,31 @@ def linear(x: Tensor, window: Indices, weights: Floats, bias: Floats) -> Tensor:
     starts = np.concatenate(
         [x.address[:, edges[:-1]], np.full((1, len(edges) - 1), ZERO, np.int32)]
     )
+    table = starts[window].reshape(len(window), -1)
+    blocks = [tap[start:stop] for tap in weights for start, stop in pairwise(edges)]
+    kept, blocks = _merged_taps(table, blocks)
     node = Node(
         Kind.LINEAR,
         width=len(bias),
-        table=starts[window].reshape(len(window), -1),
-        runs=np.tile(np.diff(edges), window.shape[1]),
-        weights=weights.reshape(1, -1, len(bias)),
+        table=table if len(kept) == table.shape[1] else table[:, kept],
+        runs=np.array([len(block) for block in blocks]),
+        weights=np.concatenate(blocks)[None],
         bias=bias[None],
     )
     return x.at(append(x.graph, node))
+
+
+def _merged_taps(table: Indices, blocks: list[Floats]) -> tuple[list[int], list[Floats]]:
+    """Add the weights of taps that always read the same: less work, and |a + b| ≤ |a| + |b|."""
+    merged: dict[int, Floats] = {}
+    first_to_read: dict[tuple[int, int], int] = {}
+    for tap, (checksum, block) in enumerate(zip(table.sum(axis=0).tolist(), blocks, strict=True)):
+        twin = first_to_read.setdefault((checksum, len(block)), tap)
+        if twin != tap and np.array_equal(table[:, twin], table[:, tap]):
+            merged[twin] = merged[twin] + block
+        else:
+            merged[tap] = block
+    return list(merged), list(merged.values())
 
 
 def copy_in_order(x: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from roitest.graph.nodes import ZERO
 from roitest.graph.primitives import largest, linear, weighted_sum
 from roitest.graph.tensor import Tensor
 
+MAX_PERIOD = 8
+
 
 def convolve(
     x: Tensor, reads: Sequence[Indices], kernel: Floats, bias: Floats, groups: int
@@ -29,7 +31,8 @@ def convolve(
     x.graph.require_room(math.prod(size) * outputs, taps=math.prod(read.size for read in reads))
     result = np.empty((x.shape[0], *size, outputs), np.int32)
     channels_last = np.moveaxis(x.address, 1, -1).reshape(-1, x.shape[1])
-    for phase in itertools.product(*map(_phases, reads)):
+    phases = [_phases(read, _repeats(x, axis)) for axis, read in enumerate(reads, 2)]
+    for phase in itertools.product(*phases):
         places, taps = zip(*phase, strict=True)
         window = _positions(
             x.shape, [read[np.ix_(*p)] for read, p in zip(reads, phase, strict=True)]
@@ -84,17 +87,27 @@ def _depthwise(x: Tensor, reads: Sequence[Indices], kernel: Floats, bias: Floats
     return x.at(np.stack(parts, axis=2).reshape(x.shape[0], -1, *windows.shape[2:-1]))
 
 
-def _phases(read: Indices) -> list[tuple[Indices, Indices]]:
-    """Group one axis's outputs so that a transposed convolution skips the taps it never uses."""
+def _phases(read: Indices, repeats: int) -> list[tuple[Indices, Indices]]:
+    """Group one axis's outputs, each group with the taps it uses.
+
+    A transposed convolution then skips the taps that fall between its inputs. After upsampling by
+    `repeats`, taps that read copies of one element line up, so that their weights can be added.
+    """
     outputs, taps = read.shape
-    for period in range(1, min(outputs, 8) + 1):
+    for period in range(2, min(outputs, MAX_PERIOD) + 1):
         used = [np.flatnonzero((read[start::period] >= 0).any(axis=0)) for start in range(period)]
-        if 0 < sum(map(len, used)) <= taps < 2 * sum(map(len, used)) and period > 1:
+        if taps / 2 < sum(map(len, used)) <= taps or (period == repeats and taps > 1):
             return [
                 (np.arange(start, outputs, period), kept if len(kept) else np.arange(1))
                 for start, kept in enumerate(used)
             ]
     return [(np.arange(outputs), np.arange(taps))]
+
+
+def _repeats(x: Tensor, axis: int) -> int:
+    """The most copies of an element that lie side by side along an axis, in any channel."""
+    line = x.address[(0, slice(None), *(slice(None) if i == axis else 0 for i in range(2, x.ndim)))]
+    return int(((line == line[:, :1]) & (line != ZERO)).sum(axis=1).max())
 
 
 def _positions(shape: Sequence[int], reads: Sequence[Indices]) -> Indices:

@@ -43,8 +43,8 @@ def one_layer(kind, seed):
     return net.model(forms[kind]() if kind in forms else net.op(kind, x))
 
 
-def assert_encloses(evaluator):
-    for half_width in (1e-4, 0.01, 0.2, 3.0):
+def assert_encloses(evaluator, half_widths=(1e-4, 1e-3, 0.01, 0.05, 0.2, 3.0)):
+    for half_width in half_widths:
         centre, slope, radius = evaluator.bands(0.3, half_width)
         known = np.isfinite(centre + slope + radius)
         assert known.mean() > 0.9 or half_width > 1e-3
@@ -74,6 +74,40 @@ def test_smooth_gaps_shrink_with_the_square_of_the_width(activation):
     evaluator = evaluator_for(small_unet(activation=activation), 0)
     wide, narrow = (np.median(evaluator.bands(0.0, width)[2]) for width in (1e-5, 1e-6))
     assert wide / narrow == pytest.approx(100, rel=0.05)
+
+
+def deep_network(depth, width=8):
+    net = Net(seed=depth)
+    x = net.conv("image", 1, width)
+    for level in range(depth):
+        y = net.conv(net.op("LeakyRelu" if level % 2 else "Relu", x), width, width)
+        x = net.op("Sub", y, x) if level % 3 else net.op("Max", y, net.upsample(net.pool(x)))
+    return net.model(x)
+
+
+@pytest.mark.parametrize("width", [3, 8, 11])
+def test_terms_enclose_and_keep_deep_bands_narrow(width):
+    evaluator = evaluator_for(deep_network(12, width), 0)
+    assert_encloses(evaluator, half_widths=np.geomspace(1e-4, 0.1, 12))
+    centre, _, radius = evaluator.bands(0.3, 1e-3)
+    # Through the weights' magnitudes alone, twelve layers would widen a band a billion times.
+    assert 0 < radius.max() < 0.01 * np.abs(centre).max()
+
+
+def test_running_out_of_room_for_terms_only_widens_bands(monkeypatch):
+    monkeypatch.setattr("roitest.engine.workspace.MOST_TERM_VALUES", 400)
+    assert_encloses(evaluator_for(deep_network(4), 0))
+    monkeypatch.undo()
+    monkeypatch.setattr("roitest.engine.workspace.MOST_ENTRIES", 20)
+    assert_encloses(evaluator_for(deep_network(4), 0))
+
+
+def test_threads_change_nothing(monkeypatch):
+    expected = evaluator_for(deep_network(6), 0).bands(0.3, 2e-3)
+    monkeypatch.setattr("roitest.engine.evaluator.SHARE_COST", 100)
+    monkeypatch.setattr("roitest.engine.evaluator._allowed_threads", lambda: 3)
+    with evaluator_for(deep_network(6), 0) as evaluator:
+        assert np.array_equal(evaluator.bands(0.3, 2e-3), expected)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -126,6 +126,8 @@ def enclose_smooth(
     function: int, exponent: float, centre: float, slope: float, radius: float
 ) -> tuple[float, float, float]:
     """A band around f(x): the chord over x's range, widened by what f's curvature allows."""
+    if function == Smooth.MIDLINE:
+        return centre, slope, 0.0
     reach = abs(slope) + radius
     if reach == 0:
         return smooth_value(function, exponent, centre), 0.0, 0.0

@@ -109,17 +109,22 @@ class Network:
         """An onnxruntime session that can return these tensors."""
         extra = tuple(name for name in names if name not in self.outputs)
         # A session's random nodes move on with each run, and only the first draw is ours.
-        if extra not in self._sessions or self._is_random:
+        session = None if self._is_random else self._sessions.get(extra)
+        if session is None:
             proto = onnx.ModelProto()
             proto.CopyFrom(self.proto)
             proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-            self._sessions[extra] = open_session(proto)
-        return self._sessions[extra]
+            session = self._sessions[extra] = open_session(proto)
+        return session
 
     def run(self, image: Floats, names: Sequence[str]) -> list[Array]:
         """onnxruntime's values of these tensors, for a channels × space image."""
         batch = np.ascontiguousarray(self.image.as_batch(image), self.dtype)
         return run_session(self.session(names), names, {self.image.name: batch})
+
+    def close_sessions(self) -> None:
+        """A session keeps the memory of its largest run."""
+        self._sessions = {}
 
     def _prepend(self, scaling: Scaling) -> None:
         graph, raw = self.proto.graph, "roitest/image"

@@ -87,11 +87,11 @@ def trace_results(network: Network, space: Shape, results: dict[str, Array]) -> 
 def _verify(network: Network, tensors: dict[str, Tensor], image: Floats) -> None:
     if np.ptp(image) == 0:  # a flat image would hide most mistakes
         image = image + np.random.default_rng(0).random(image.shape) * max(abs(image.flat[0]), 1)
+    expected = network.run(image, list(tensors))
+    network.close_sessions()
     with Evaluator(Program(joined(list(tensors.values()))), flatten(image)) as evaluator:
         remaining = evaluator.values()
-    for (name, tensor), theirs in zip(
-        tensors.items(), network.run(image, list(tensors)), strict=True
-    ):
+    for (name, tensor), theirs in zip(tensors.items(), expected, strict=True):
         ours, remaining = np.split(remaining, [tensor.address.size])
         if tensor.shape != theirs.shape:
             raise _mismatch(name, f"its shape is {tensor.shape}, against {theirs.shape}")

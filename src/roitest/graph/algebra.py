@@ -159,9 +159,11 @@ def inverse_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
 def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """(x − mean) · factor, the mean, and the factor 1 / √(variance + epsilon)."""
     mean = reduce_mean(x, axes)
-    centred = subtract(x, mean)
-    factor = inverse_rms(centred, axes, epsilon)
-    return multiply(centred, factor), mean, factor
+    # With x = mid-line + error, variance = var(mid-line) + 2 mean((mid-line − its mean) · error)
+    # + var(error), and var(error) ≤ mean(error²). So the band of the squares holds the variance
+    # even if the mean's own radius is left out, and leaving it out narrows every later layer.
+    factor = inverse_rms(subtract(x, smooth(Smooth.MIDLINE, mean)), axes, epsilon)
+    return multiply(subtract(x, mean), factor), mean, factor
 
 
 def matmul(a: Value, b: Value) -> Value:

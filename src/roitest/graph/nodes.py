@@ -45,6 +45,7 @@ class Smooth(IntEnum):
     ERF = 5
     SOFTPLUS = 6
     STEP = 7  # 1 above zero, else 0
+    MIDLINE = 8  # the value itself, but a band loses its radius; see `algebra.standardise`
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,7 @@ class Graph:
         """The nodes that subtract a softmax's normaliser, with its number of classes."""
         self._table_bytes = 0
         self._sources: dict[int, list[int]] = {}
+        self._within_rows: dict[int, bool] = {}
 
     def add(self, node: Node) -> int:
         """Append a node and return the address of its first value."""
@@ -120,6 +122,7 @@ class Graph:
         copy.nodes, copy.bases = list(self.nodes), list(self.bases)
         copy.log_softmax_classes = dict(self.log_softmax_classes)
         copy._table_bytes, copy._sources = self._table_bytes, dict(self._sources)
+        copy._within_rows = dict(self._within_rows)
         return copy
 
     @cached_property
@@ -154,6 +157,11 @@ class Graph:
 
     def reads_within_rows(self, number: int) -> bool:
         """Does each of a node's taps stay within one row of its source?"""
+        if number not in self._within_rows:
+            self._within_rows[number] = self._stays_within_rows(number)
+        return self._within_rows[number]
+
+    def _stays_within_rows(self, number: int) -> bool:
         node = self.nodes[number]
         table, runs = node.table[:, node.runs > 1], node.runs[node.runs > 1].astype(np.int32)
         for source in self.sources(number):

@@ -44,7 +44,7 @@ def test_an_outline_encloses_exactly_its_region():
 )
 def test_the_shaded_share_of_the_drawn_density_is_the_pvalue(model, keywords):
     result = roitest.region_test(model, demo.noise_image(), sigma=1, **keywords)
-    selective = result.plot(figure=Figure()).axes[2]
+    selective = result.plot(figure=Figure()).axes[-1]
     curves = [line.get_data() for line in selective.lines[:-1]]
     shaded = [area.get_paths()[0].vertices.T for area in selective.collections]
     total = sum(np.trapezoid(y, x) for x, y in curves)

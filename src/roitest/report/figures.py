@@ -45,9 +45,11 @@ def plot_result(
         figure = plt.figure(figsize=(9.5 if is_tested else 4.5, 4), layout="constrained")
     colour = SIGNIFICANT if result.pvalue <= alpha else NOT_SIGNIFICANT
     if is_tested:
-        panels = figure.subplot_mosaic("AB\nAC", width_ratios=(2, 3))
+        # The naive p-value of "split" is about another statistic, that of the unperturbed image.
+        mosaic = "AC" if result.method == "split" else "AB\nAC"
+        panels = figure.subplot_mosaic(mosaic, width_ratios=(2, 3))
         scan = panels["A"]
-        _NullPlots(result).draw(panels["B"], panels["C"], colour)
+        _NullPlots(result).draw(panels.get("B"), panels["C"], colour)
     else:
         scan = figure.subplots()
     _draw_scan(scan, result, colour)
@@ -87,10 +89,11 @@ class _NullPlots:
         self._inside = self._standardised(result.truncation)
         self._undecided = self._standardised(result.undecided)
 
-    def draw(self, naive: Axes, selective: Axes, colour: str) -> None:
+    def draw(self, naive: Axes | None, selective: Axes, colour: str) -> None:
         result, t = self._result, self._statistic
-        self._panel(naive, [(-math.inf, math.inf)], (min(-4, t), max(4, t)), "0.6")
-        naive.set_title(f"Ignoring the selection: p {naive_text(result)}", loc="left", size=10)
+        if naive is not None:
+            self._panel(naive, [(-math.inf, math.inf)], (min(-4, t), max(4, t)), "0.6")
+            naive.set_title(f"Ignoring the selection: p {naive_text(result)}", loc="left", size=10)
         self._panel(selective, self._inside, self._close_view(), colour)
         selective.set_title(
             f"Given the selection: p {selective_text(result)}", loc="left", size=10, weight="bold"
@@ -100,7 +103,7 @@ class _NullPlots:
         legend = dict(zip(labels, handles, strict=True))
         selective.legend(
             legend.values(), legend.keys(), fontsize=8, frameon=False, ncols=len(legend),
-            loc="upper center", bbox_to_anchor=(0.5, -0.36),
+            loc="upper center", bbox_to_anchor=(0.5, -0.16 if naive is None else -0.36),
         )  # fmt: skip
 
     def _panel(self, axes: Axes, support: list[Interval], view: Interval, colour: str) -> None:

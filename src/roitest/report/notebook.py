@@ -54,7 +54,7 @@ def _beside(picture: str, pvalues: Iterable[float], rows: Iterable[Sequence[str]
     for label, pvalue in enumerate(pvalues, start=1):
         colour = SIGNIFICANT if pvalue <= 0.05 else NOT_SIGNIFICANT
         picture = picture.replace(f'data-label="{label}"', f'stroke="{colour}"')
-    cell = '<td style="text-align:left;max-width:32em">{}</td>'
+    cell = '<td style="text-align:left;padding:0.2em 0.6em;max-width:32em">{}</td>'
     table = "".join(
         f"<tr>{''.join(cell.format(escape(text)) for text in row)}</tr>" for row in rows
     )

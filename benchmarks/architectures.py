@@ -1,7 +1,9 @@
-"""U-Nets that the shared cases lack, trained briefly on balls in unit noise. Needs PyTorch."""
+"""Networks that the shared cases lack. The U-Nets are trained briefly on balls in unit noise."""
 
 import itertools
+import runpy
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,13 +59,30 @@ def train_unet(path: Path, widths: tuple[int, ...], rank: int, norm: str, side: 
             network(images), torch.tensor(masks).float()
         ).backward()
         optimiser.step()
-    sizes = {"image": list(range(2, 2 + rank))}
+    _export(network, images[:1], path)
+
+
+def fetch_resnet18(path: Path) -> None:
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "resnet18_cam.py"))
+    _export(example["resnet18"](), torch.zeros(1, 3, 224, 224), path)
+
+
+def _export(network: nn.Module, example: torch.Tensor, path: Path) -> None:
+    sizes = {"image": list(range(2, example.ndim))}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             network.eval(),
-            (images[:1],),
+            (example,),
             path,
             input_names=["image"],
             dynamic_axes=sizes,
             dynamo=False,
         )
+
+
+BUILDERS = {
+    "signal_unet": partial(train_unet, widths=(8, 16, 32), rank=1, norm="Batch", side=256),
+    "instance_unet": partial(train_unet, widths=(8, 16, 32), rank=2, norm="Instance", side=64),
+    "volume_unet": partial(train_unet, widths=(8, 16, 32), rank=3, norm="Batch", side=16),
+    "resnet18": fetch_resnet18,
+}

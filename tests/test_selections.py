@@ -169,19 +169,99 @@ def test_ranks_and_min_max(seed, masked):
     check(proto, noise(seed), MinMaxThreshold(0.6), within(lambda s: scaled(s) > 0.6), **options)
 
 
-@pytest.mark.parametrize("k", [6, 42])
-def test_a_tie_across_the_cut_is_left_out_and_held_fixed(k):
-    run = runtime(small_unet(), "low")
+@pytest.mark.parametrize("seed", range(4))
+def test_copies_across_the_cut_are_left_out(seed):
+    net = Net(seed=seed)
+    proto = net.model(net.upsample(net.conv(net.pool("image"), 1, 1)))
+    run = runtime(proto)
+    assert check(proto, noise(seed), TopK(10), lambda x: top(run(x)[0, 0], 10)).region_size == 8
+
+
+def test_any_other_tie_across_the_cut_is_held_fixed():
+    net = Net()
+    proto = net.model(net.op("Relu", net.conv("image", 1, 1)))
+    run = runtime(proto)
 
     def selection_of(x):
-        scores = enlarged(run(x)[0, 1], 0)
-        return top(scores, k), scores == np.sort(scores.ravel())[-k - 1]
+        return top(run(x)[0, 0], 60), run(x) == 0
 
+    assert check(proto, noise(0), TopK(60), selection_of).region_size < 50
+
+
+@pytest.mark.parametrize("pooling", ["by axis", "flattened"])
+def test_other_ways_to_write_global_pooling(pooling):
+    net = Net((1, 1, 8, 8))
+    x, weights = net.op("Relu", net.conv("image", 1, 4), out="features"), net.weights(2, 4)
+    x = (
+        net.op("ReduceMean", x, axes=[3])
+        if pooling == "by axis"
+        else net.op("Reshape", x, [1, 4, -1])
+    )
+    proto = net.model(
+        net.op("Gemm", net.op("Flatten", net.op("ReduceMean", x, axes=[2])), weights, transB=1)
+    )
+    run = runtime(proto, "features")
+    check(
+        proto,
+        noise(0),
+        TopK(7, ClassActivationMap(1)),
+        lambda x: top(np.tensordot(weights[1], run(x)[0], 1), 7),
+    )
+
+
+@pytest.mark.parametrize("class_tokens", [0, 1])
+def test_patch_tokens_are_laid_out_on_their_grid(class_tokens):
+    net = Net((1, 1, 8, 8))  # 16 tokens of 16 channels could pass for a map of 16 × 16
+    patches = net.conv("image", 1, 16, size=2, strides=[2, 2], pads=[0] * 4, out="patches")
+    tokens = net.op("Transpose", net.op("Reshape", patches, [1, 16, 16]), perm=[0, 2, 1])
+    proto = net.model(
+        net.op(
+            "Relu", net.op("Concat", np.ones((1, class_tokens, 16)), tokens, axis=1), out="tokens"
+        )
+    )
+    run = runtime(proto, "patches")
+    check(
+        proto,
+        noise(0),
+        TopK(9, Attention("tokens")),
+        lambda x: top(enlarged(run(x)[0].clip(0).mean(0)), 9),
+    )
+
+
+def test_a_channel_last_image_of_one_row_is_not_transposed():
+    net = Net((1, "h", "w", 1))
+    proto = net.model(net.conv(net.op("Transpose", "image", perm=[0, 3, 1, 2]), 1, 1))
+    for shape in ((1, 1, 12, 1), (1, 12, 1), (1, 12, 1, 1)):
+        np.testing.assert_allclose(
+            roitest.load_model(proto)(noise(0, shape)), runtime(proto)(noise(0, shape)), atol=1e-5
+        )
+
+
+def test_a_lesion_alone_is_compared_with_the_other_class_only():
+    net, image = Net(), 0.3 * noise(0)
+    proto = net.model(
+        net.op("Conv", "image", np.reshape([0.0, 1, -1], (3, 1, 1, 1)), [0, -1.2, -1.2])
+    )
+    image[:2, :2], image[6:, 6], image[4, :3] = 2, 3, -2
+    options = {
+        "select": Argmax(np.array([1])),
+        "contrast": roitest.OtherClass(2),
+        "correction": "none",
+    }
+    found = roitest.lesion_tests(proto, image, sigma=1, condition_on="lesion", **options)
+    assert [lesion.statistic for lesion in found.lesions] == pytest.approx([4, 5])
+
+
+def test_ties_are_found_in_whole_numbers_far_from_zero():
+    net = Net()
+    model, select = (
+        roitest.load_model(net.model(net.op("Identity", "image"))),
+        Threshold(30003, Output().box(3)),
+    )
+    images = ((30000 + 10 * noise(seed, (16, 16))).round() for seed in range(60))
     assert (
-        check(
-            small_unet(), noise(0), TopK(k, Attention("low", 1, "nearest")), selection_of
-        ).region_size
-        < k
+        min(roitest.region_test(model, image, sigma=10, select=select).pvalue for image in images)
+        > 1e-4
     )
 
 

@@ -140,3 +140,18 @@ def test_a_variational_autoencoder_gets_one_draw(exporter):
     result = roitest.region_test(first, image, sigma=1, select=select)
     a, b = background_line(image, result.region)
     assert_matches_grid(result, a, b, lambda x: np.array_equal(region_of(x), result.region))
+
+
+def test_a_channel_last_module_with_a_second_input():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = conv(1, 1)
+
+        def forward(self, x, gain):
+            return gain * self.conv(x.permute(0, 3, 1, 2))
+
+    module, image = Scaled(), noise(0, (6, 8))
+    model = roitest.load_model(module, input_shape=(1, None, None, 1), fixed_inputs={"gain": 2.0})
+    expected = module(torch.tensor(image[None, ..., None]).float(), 2.0).detach().numpy()
+    np.testing.assert_allclose(model(image), expected, atol=1e-5)

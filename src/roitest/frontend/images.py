@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from roitest.arrays import Array, Floats, Shape
-from roitest.errors import ImageError
+from roitest.errors import ImageError, OptionError
 from roitest.limits import require_pixels
+
+ChannelAxis = Literal["first", "last", "none"]
+
+# In an input with no convolution to tell, a longer axis is taken for space, not channels.
+MOST_GUESSED_CHANNELS = 4
 
 
 def real_array(values: ArrayLike, what: str = "The image") -> Floats:
@@ -48,6 +54,32 @@ class ImageInput:
     """With the batch axis first, and None for a free size."""
     channel_axis: int | None
 
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        shape: tuple[int | None, ...],
+        chosen: ChannelAxis | None,
+        evident: int | None = None,
+    ) -> ImageInput:
+        """The channel axis is the one chosen, or that the graph shows, or else a short one."""
+        last = len(shape) - 1
+        axes = {"first": 1, "last": last, "none": None}
+        if chosen is not None:
+            if chosen not in axes:
+                raise OptionError(f"`channel_axis` must be one of {list(axes)}, not {chosen!r}.")
+            return cls(name, shape, axes[chosen])
+        if last < 2 or evident in (1, last):
+            return cls(name, shape, evident if last >= 2 else None)
+        short = [(n, i) for i in (1, last) if (n := shape[i]) and n <= MOST_GUESSED_CHANNELS]
+        return cls(name, shape, min(short)[1] if short else (1 if last > 2 else None))
+
+    @property
+    def channel_choice(self) -> ChannelAxis:
+        return (
+            "none" if self.channel_axis is None else "first" if self.channel_axis == 1 else "last"
+        )
+
     @property
     def channels(self) -> int | None:
         return 1 if self.channel_axis is None else self.shape[self.channel_axis]
@@ -81,6 +113,13 @@ class ImageInput:
 
     def _channels_first(self, array: Floats) -> Array:
         rank = len(self.space)
+        # The model's own layout comes first, since a spatial axis may have length one too.
+        if (
+            self.channel_axis not in (None, 1)
+            and array.ndim > rank
+            and array.shape[-1] == 1 == self.channels
+        ):
+            array = array[..., 0]
         if self.channels == 1 or array.ndim == rank:
             return without_spare_axes(array, rank)[None]
         image = without_spare_axes(array, rank + 1)

@@ -69,7 +69,10 @@ def _shape(value: onnx.ValueInfoProto) -> tuple[int | None, ...] | None:
 
 
 def _is_map(shape: tuple[int | None, ...] | None, rank: int) -> bool:
-    """It has the input's rank, and is not just one number for each channel."""
+    """It has the input's rank or holds tokens, and is not just one number for each channel."""
     if shape is None:
         return True
-    return len(shape) == rank and sum(length != 1 for length in shape[1:]) >= min(rank - 2, 2)
+    is_tokens = len(shape) == 3 < rank
+    return (len(shape) == rank or is_tokens) and sum(length != 1 for length in shape[1:]) >= min(
+        rank - 2, 2
+    )

@@ -16,7 +16,8 @@ from roitest.caching import RecentItems
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
 from roitest.errors import ModelError
-from roitest.frontend.network import ChannelAxis, LoadOptions, Network
+from roitest.frontend.images import ChannelAxis
+from roitest.frontend.network import LoadOptions, Network
 from roitest.frontend.pytorch import Exporter, is_module
 from roitest.frontend.reading import read_onnx
 from roitest.frontend.scaling import Scaling
@@ -38,7 +39,7 @@ class Model:
         self._built = RecentItems(KEPT_ITEMS)
         self._source: Network | Exporter
         if is_module(source):
-            self._source = Exporter(source, options.input_shape)
+            self._source = Exporter(source, options)
         elif isinstance(source, str | os.PathLike | onnx.ModelProto):
             self._source = Network(read_onnx(source), options)
         else:
@@ -92,9 +93,7 @@ class Model:
             return source
         shape = source.image.batch_shape(image_shape)
         layers = tuple(sorted(source.layers & {*tensors, self.options.output}))
-        return self.cached(
-            (shape, layers), lambda: Network(read_onnx(source.export(shape, layers)), self.options)
-        )
+        return self.cached((shape, layers), lambda: source.network(shape, layers))
 
     def trace(self, network: Network, image: Floats, names: tuple[str, ...]) -> Trace:
         def build() -> Trace:

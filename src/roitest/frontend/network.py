@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,17 +16,13 @@ from numpy.typing import ArrayLike
 from roitest.arrays import Array, Floats
 from roitest.errors import ModelError, OptionError, UnsupportedModelError
 from roitest.frontend import editing
-from roitest.frontend.images import ImageInput
+from roitest.frontend.images import ChannelAxis, ImageInput
 from roitest.frontend.pieces import replace_hidden_curves
 from roitest.frontend.runtime import open_session, run_session
 from roitest.frontend.scaling import Scaling
 from roitest.frontend.structure import Structure
 from roitest.frontend.support import Support
 
-ChannelAxis = Literal["first", "last", "none"]
-
-# In an input with no convolution to tell, a longer axis is taken for space, not channels.
-MOST_GUESSED_CHANNELS = 4
 _FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 
 
@@ -165,15 +161,6 @@ def _describe_input(
             f"The model's input {value.name!r} has shape {shape}. Export it with a declared "
             "shape whose first axis is a batch of size 1 or of any size."
         )
-    axes = {"first": 1, "last": len(shape) - 1, "none": None}
-    if chosen is not None:
-        if chosen not in axes:
-            raise OptionError(f"`channel_axis` must be one of {list(axes)}, not {chosen!r}.")
-        return ImageInput(value.name, shape, axes[chosen])
-    axis = Structure(graph, set()).input_channel_axis(value.name)
-    if axis not in (1, len(shape) - 1) and len(shape) > 2:
-        short = [
-            (n, i) for i in (1, len(shape) - 1) if (n := shape[i]) and n <= MOST_GUESSED_CHANNELS
-        ]
-        axis = min(short)[1] if short else (1 if len(shape) > 3 else None)
-    return ImageInput(value.name, shape, axis if len(shape) > 2 else None)
+    return ImageInput.of(
+        value.name, shape, chosen, Structure(graph, set()).input_channel_axis(value.name)
+    )

@@ -10,13 +10,17 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 
 from roitest.arrays import Shape
 from roitest.errors import ModelError, OptionError
 from roitest.frontend.images import ImageInput
+from roitest.frontend.network import LoadOptions, Network
+from roitest.frontend.reading import read_onnx
 
 
 def is_module(source: object) -> bool:
@@ -27,15 +31,20 @@ def is_module(source: object) -> bool:
 class Exporter:
     """Holds a snapshot of the module, in evaluation mode."""
 
-    def __init__(self, module: Any, input_shape: Sequence[int | None] | None) -> None:
+    def __init__(self, module: Any, options: LoadOptions) -> None:
         if importlib.util.find_spec("onnxscript") is None:
             raise ModelError(
                 "Exporting a PyTorch module needs the `torch` extra: pip install onnxscript"
             )
         self._module = copy.deepcopy(module).cpu().float().eval()
         self.layers = {name for name, _ in self._module.named_modules() if name}
-        shape = tuple(input_shape) if input_shape is not None else self._shape_from_first_layer()
-        self.image = ImageInput("image", shape, channel_axis=1 if len(shape) > 2 else None)
+        self._options = options
+        if options.input_shape is None:
+            self.image = ImageInput.of(
+                "image", self._shape_from_first_layer(), options.channel_axis, evident=1
+            )
+        else:
+            self.image = ImageInput.of("image", tuple(options.input_shape), options.channel_axis)
 
     def _shape_from_first_layer(self) -> tuple[int | None, ...]:
         for layer in self._module.modules():
@@ -46,11 +55,23 @@ class Exporter:
             "such as (1, 1, 64, 64)."
         )
 
-    def export(self, shape: Shape, layers: Sequence[str]) -> onnx.ModelProto:
+    def network(self, shape: Shape, layers: Sequence[str]) -> Network:
+        settled: dict[str, Any] = {
+            "fixed_inputs": {},
+            "input_shape": None,
+            "channel_axis": self.image.channel_choice,
+        }
+        return Network(read_onnx(self._export(shape, layers)), replace(self._options, **settled))
+
+    def _export(self, shape: Shape, layers: Sequence[str]) -> onnx.ModelProto:
         """The outputs of `layers` become inner tensors under the layers' names."""
         import torch
 
         module = self._module
+        given = {
+            name: torch.as_tensor(np.asarray(v)) for name, v in self._options.fixed_inputs.items()
+        }
+        fixed = {name: v.float() if v.is_floating_point() else v for name, v in given.items()}
 
         class Tapped(torch.nn.Module):  # type: ignore[misc]
             def __init__(self) -> None:
@@ -65,7 +86,7 @@ class Exporter:
                         hooks.enter_context(
                             self.model.get_submodule(name).register_forward_hook(hook)
                         )
-                    result = self.model(image)
+                    result = self.model(image, **fixed)
                 return *(tapped[name] for name in layers), result
 
         example = torch.linspace(-1, 1, int(torch.tensor(shape).prod())).reshape(shape)

@@ -76,6 +76,15 @@ class Structure:
                 break
         return None
 
+    def holds_tokens(self, name: str) -> bool:
+        """Was a tensor of the input's rank less one made by flattening, not by dropping an axis?"""
+        for node in self.lineage(name):
+            if node.op_type.startswith("Reduce") or node.op_type in ("Gather", "Squeeze"):
+                return False
+            if node.op_type in _CHANGES_AXES:
+                return True
+        return False
+
     def input_channel_axis(self, image: str) -> int | None:
         """The axis of the input that the first convolution or the like takes for channels."""
         permutations: dict[str, list[int] | None] = {image: None}

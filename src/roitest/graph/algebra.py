@@ -16,10 +16,12 @@ from roitest.graph.primitives import (
     weighted_sum,
 )
 from roitest.graph.tensor import Tensor, Value, addresses, as_floats, graph_of, rearrange
+from roitest.limits import require_values
 
 
 def stack_last(values: Sequence[Value]) -> Tensor:
     """Broadcast the values, at least one of which depends on the image, along a new last axis."""
+    require_values(len(values) * math.prod(np.broadcast_shapes(*(v.shape for v in values))))
     stacked = rearrange(lambda *parts: np.stack(np.broadcast_arrays(*parts), axis=-1), *values)
     return as_tensor(stacked)
 

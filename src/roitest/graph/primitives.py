@@ -95,6 +95,7 @@ def affine(x: Tensor, scale: ArrayLike, shift: ArrayLike = 0.0) -> Tensor:
     """scale · x + shift, folded into the weights that produced x where that is possible."""
     scale, shift = as_floats(scale), as_floats(shift)
     x = x.at(np.broadcast_to(x.address, np.broadcast_shapes(x.shape, scale.shape, shift.shape)))
+    x.graph.require_room(x.address.size, taps=0)
     folded: dict[int, Node] = {}
     for number in _affine_owners(x):
         node = x.graph.nodes[number]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ from roitest.hypotheses.maps import (
 )
 from roitest.hypotheses.stage import Stage
 
-_POOLS = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax", "AveragePool", "MaxPool")
+_REDUCTIONS = ("ReduceMean", "ReduceMax")
+_POOLS = (*_REDUCTIONS, "GlobalAveragePool", "GlobalMaxPool", "AveragePool", "MaxPool")
 
 
 class _Head(NamedTuple):
@@ -76,21 +78,29 @@ class ClassActivationMap(ScoreMap):
         return Scores(scores, (lead_of(logits, [label]),) if self._is_predicted else ())
 
 
-def find_pooling(network: Network, output: str) -> NodeProto | None:
+def _find_pooling(network: Network, output: str) -> NodeProto | None:
     return next(
         (node for node in network.structure.lineage(output) if node.op_type in _POOLS), None
     )
 
 
 def _find_head(network: Network) -> _Head:
-    pools = {name: pool for name in network.outputs if (pool := find_pooling(network, name))}
+    pools = {name: pool for name in network.outputs if (pool := _find_pooling(network, name))}
     if len(pools) != 1:
         raise _not_a_classifier("it has several outputs" if pools else "it has no pooling")
     logits, pool = pools.popitem()
     head = network.structure.head(logits)
     if head is not None and head.op_type in ("Softmax", "LogSoftmax", "Sigmoid"):
         logits = head.input[0]
-    return _Head(pool.input[0], pool.output[0], logits)
+    # Pooling is also written as one reduction for each axis, or on flattened features.
+    features = pool.input[0]
+    if pool.op_type in _REDUCTIONS:
+        earlier = takewhile(
+            lambda node: node.op_type in (*_REDUCTIONS, "Reshape", "Flatten"),
+            network.structure.lineage(features),
+        )
+        features = [pool, *earlier][-1].input[0]
+    return _Head(features, pool.output[0], logits)
 
 
 def _with_negative_class(logits: Tensor) -> Tensor:

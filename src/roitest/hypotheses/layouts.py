@@ -60,9 +60,19 @@ def _arranged(trace: Trace, name: str) -> Tensor | None:
     if (
         tensor.ndim == len(space) + 1
         and tensor.shape[0] == 1
-        and _is_similar(tensor.shape[1:], space)
+        and not network.structure.holds_tokens(name)
     ):
-        return tensor
+        return tensor if _is_similar(tensor.shape[1:], space) else None
+    return _patch_grid(tensor, space) if tensor.ndim == 3 and tensor.shape[0] == 1 else None
+
+
+def _patch_grid(tokens: Tensor, space: Shape) -> Tensor | None:
+    """1 × tokens × channels, with a token for each square patch, after a class token or none."""
+    count = tokens.shape[1]
+    for side in range(1, min(space) + 1):
+        grid = [length // side for length in space]
+        if all(length % side == 0 for length in space) and count - math.prod(grid) in (0, 1):
+            return tokens.at(tokens.address[0, count - math.prod(grid) :].T.reshape(-1, *grid))
     return None
 
 

@@ -138,9 +138,12 @@ class TopK(_OnMap):
 
         def ranking(pixels: Tensor) -> list[Tensor]:
             ordered, rest = peeling.same_order(pixels), allowed & ~region
-            if region.sum() == count:
+            # Copies of one value, as after nearest upsampling, always tie. If no set of them
+            # would fit into the places left, the region stays for as long as it leads.
+            copies = np.unique(ordered.address[rest], return_counts=True)[1]
+            if copies.min() > count - region.sum():
                 return [algebra.subtract(ordered[region], algebra.reduce_max(ordered[rest], [0]))]
-            # A tie straddles the cut. The region stays while that tie does, so fix the tie too.
+            # Another tie straddles the cut. The region stays while it does, so fix the tie too.
             pivot = ordered[allowed & (observed == runner_up)][:1]
             tied = allowed & (observed == runner_up) & (ordered.address != pivot.address)
             lower = rest & (ordered.address != pivot.address)
@@ -176,8 +179,8 @@ class Argmax(Selection):
     output: str | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.label, Sequence):
-            object.__setattr__(self, "label", tuple(self.label))  # so that it can be hashed
+        if self.label is not None and np.ndim(self.label):  # a list could not be hashed
+            object.__setattr__(self, "label", tuple(np.ravel(self.label).tolist()))
 
     @property
     def map(self) -> ScoreMap:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -59,7 +60,7 @@ class ConditionalTester(Tester):
         rounded = log_lower, log_upper - 1e-11
         is_complete, effect = tolerance.is_met(*rounded), None
         notes: tuple[str, ...] = ()
-        if _is_on_edge(found, line.statistic):
+        if _is_on_edge(found, line):
             log_upper, is_complete, notes = 0.0, True, (_TIE_NOTE,)
         else:
             effect = Effect(line.statistic, found, self._recipe(choice, line, narrow))
@@ -123,8 +124,17 @@ def touching(lesion: Bools) -> Bools:
     return np.asarray(ndimage.maximum_filter(lesion, size=3, mode="constant"))
 
 
-def _is_on_edge(found: Truncation, statistic: float) -> bool:
-    margin = TIE * max(abs(statistic), 1.0)
+def _is_on_edge(found: Truncation, line: Line) -> bool:
+    statistic, steps = line.statistic, np.abs(line.direction)
+    # Scores round at the size of the pixels, which may lie thousands of steps from zero.
+    rounding = (
+        8
+        * sys.float_info.epsilon
+        * np.abs(line.image).max()
+        * np.count_nonzero(steps)
+        / steps.sum()
+    )
+    margin = max(TIE * max(abs(statistic), 1.0), float(rounding))
     possible = found.inside + found.undecided
     return not all(
         any(low <= point <= high for low, high in possible)

@@ -13,7 +13,7 @@ from roitest.errors import OptionError
 from roitest.inference.options import Options, require_choice, require_count
 from roitest.inference.region import tester_for
 from roitest.inference.result import Result, plain
-from roitest.inference.selectors import Choice
+from roitest.inference.selectors import Choice, rival_class
 from roitest.inference.watch import Watch
 from roitest.limits import require_memory
 from roitest.stats.multiplicity import holm
@@ -94,7 +94,9 @@ def lesion_tests(
         labels = _numbered(region, min_size)
         count = int(labels.max())
         require_memory(count * labels.size, f"Keeping {count:,} lesions (raise `min_size`)")
-        if not alone:  # a contrast takes its pixels from outside the lesion, so one mask serves all
+        # Other lesions are never the other class. One mask serves all the lesions, since a
+        # contrast takes its pixels from outside the lesion.
+        if not alone or rival_class(options) is not None:
             available = ~region if available is None else available & ~region
         for index in range(count):
             watch.begin_part(index, count)

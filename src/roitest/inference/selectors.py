@@ -54,7 +54,7 @@ class ModelSelector(Selector):
         self.tensors = options.select.map.named_tensors if options.select else ()
         self.network = model.network(self.frame.pixels.shape, self.tensors)
         self.select: Selection = options.select or default_selection(self.network)
-        if (rival := _rival_class(options)) is not None:
+        if (rival := rival_class(options)) is not None:
             self.select = ClassPair(self.select, rival)
 
     def choose(self, pixels: Floats) -> Choice:
@@ -90,7 +90,7 @@ class FunctionSelector(Selector):
 
     def __init__(self, function: Callable[..., Any], image: ArrayLike, options: Options) -> None:
         self._function, self._level = function, _plain_threshold(options.select)
-        if (options.select and self._level is None) or _rival_class(options) is not None:
+        if (options.select and self._level is None) or rival_class(options) is not None:
             raise OptionError(
                 "A function returns the region itself, or scores for `select=Threshold(value)`. "
                 "Other selections, and OtherClass, need a model."
@@ -143,7 +143,7 @@ def _plain_threshold(select: Selection | None) -> float | None:
     return select.value if isinstance(select, Threshold) and select.of == Output() else None
 
 
-def _rival_class(options: Options) -> int | None:
+def rival_class(options: Options) -> int | None:
     contrast = options.contrast
     contrast = contrast.contrast if isinstance(contrast, Reference) else contrast
     return contrast.label if isinstance(contrast, OtherClass) else None

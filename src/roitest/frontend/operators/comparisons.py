@@ -1,5 +1,7 @@
 """Comparisons, as tensors of 0 and 1. Exporters use them to write softplus, ELU and attention."""
 
+import math
+
 import numpy as np
 
 from roitest.arrays import Array
@@ -8,6 +10,7 @@ from roitest.graph import algebra
 from roitest.graph.nodes import Smooth
 from roitest.graph.primitives import affine, smooth, sum_of_products
 from roitest.graph.tensor import Tensor, Value, rearrange
+from roitest.limits import require_values
 
 
 @operator("Greater", "smooth", varying=ANY_INPUT)
@@ -29,6 +32,7 @@ operator("Or", "piecewise linear", varying=ANY_INPUT)(algebra.maximum)
 
 @operator("Where", "layout", varying=ANY_INPUT)
 def where(condition: Value, a: Value, b: Value) -> Value:
+    require_values(math.prod(np.broadcast_shapes(condition.shape, a.shape, b.shape)))
     if not isinstance(condition, Tensor):
         return rearrange(lambda x, y: np.where(condition, x, y), a, b)
     choices = algebra.stack_last([a, b, condition])[..., :2]

@@ -78,6 +78,7 @@ def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
 
 @operator("Concat", "layout", varying=ANY_INPUT)
 def concat(*parts: Value, axis: int) -> Value:
+    require_values(sum(math.prod(part.shape) for part in parts))
     return rearrange(lambda *arrays: np.concatenate(arrays, axis), *parts)
 
 
@@ -120,6 +121,7 @@ def slice_(
 
 @operator("Gather", "layout")
 def gather(x: Value, indices: Array, *, axis: int = 0) -> Value:
+    require_values(math.prod(x.shape) // max(x.shape[axis], 1) * indices.size)
     return rearrange(lambda a: np.take(a, indices, axis), x)
 
 

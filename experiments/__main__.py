@@ -31,7 +31,7 @@ def main() -> None:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"by default all: {', '.join(PARTS)}")
     add("--shared", type=Path, help="the folder with cases/*.onnx and data/brain_mri.npz")
-    add("--quick", action="store_true", help="a fiftieth of the work, to see that it runs")
+    add("--quick", action="store_true", help="a small share of the work, to see that it runs")
     add("--draw-only", action="store_true", help="draw from the stored results")
     add("--cache", type=Path, default=HOME / "cache", help="keeps the trained networks")
     add("--out", type=Path, help="by default docs/images, or with --quick CACHE/quick")

@@ -25,7 +25,7 @@ class Settings:
     quick: bool
 
     def count(self, full: int) -> int:
-        """How many trials or training steps to run."""
+        """How many trials to run."""
         return max(round(full * QUICK_SHARE), 2) if self.quick else full
 
     def some(self, items: list[Item]) -> list[Item]:

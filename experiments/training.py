@@ -21,7 +21,7 @@ def trained(
     name: str, build: Callable[[], Any], batches: Batches, steps: int, settings: Settings
 ) -> roitest.Model:
     """The network that `build` makes, fitted to give logits."""
-    steps = settings.count(steps)
+    steps = steps // 8 if settings.quick else steps  # with fewer, a network marks nothing
     path = settings.cache / f"{name}-{steps}.onnx"
     if not path.exists():
         torch.set_num_threads(1)  # the order of a sum depends on the threads

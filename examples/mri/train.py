@@ -21,7 +21,7 @@ def block(inputs: int, outputs: int) -> nn.Module:
     )
 
 
-class UNet(nn.Module):  # type: ignore[misc]
+class UNet(nn.Module):
     """Takes raw intensities, so that the noise is stated in the scans' own units."""
 
     def __init__(self) -> None:

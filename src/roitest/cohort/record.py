@@ -29,7 +29,7 @@ def record_of(job: Job, roles: list[str]) -> dict[str, Any]:
     model, source = job.model, job.model.source
     defaults = {field.name: field.default for field in fields(Options)}
     settings = defaults | job.keywords | vars(job)
-    for name in ("model", "keywords", "progress", "threads"):
+    for name in ("model", "keywords", "progress"):
         settings.pop(name, None)
     settings |= dict.fromkeys(roles, "from files")
     settings["reference"] = roles.count("reference")

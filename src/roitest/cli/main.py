@@ -1,5 +1,7 @@
 """The entry point."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -38,6 +40,9 @@ def _root(
 
 
 def main() -> None:
+    # The imports make many objects and no garbage; searching them is a sixth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except RoitestError as error:

@@ -393,3 +393,75 @@ def test_a_selection_that_does_not_fit_says_why(select, message):
 def test_bad_values(make):
     with pytest.raises(roitest.OptionError):
         make()
+
+
+@pytest.mark.parametrize("select", [Threshold(105.5), MinMaxThreshold(0.6), TopK(80)])
+def test_rounded_scores_do_not_pass_for_evidence(select):
+    net = Net()
+    model, images = (
+        roitest.load_model(net.model(net.op("Identity", "image"))),
+        100 + 10 * noise(0, (200, 16, 16)),
+    )
+    dither = np.random.default_rng(1).random(images.shape) - 0.5
+
+    def pvalues(batch):
+        return np.array(
+            [roitest.region_test(model, x, sigma=10, select=select).pvalue for x in batch]
+        )
+
+    assert (pvalues(images.round()) < 0.05).mean() < 0.05
+    assert 0.01 < (pvalues(images.round() + dither) < 0.05).mean() < 0.1
+
+
+def test_scores_that_upsampling_repeats_are_no_tie():
+    net = Net()
+    proto = net.model(net.conv(net.upsample(net.conv(net.pool("image"), 1, 2)), 2, 1, size=1))
+    image = (3 * noise(0, (16, 16))).round()
+    result = roitest.region_test(proto, image, sigma=3, select=MinMaxThreshold(0.5))
+    assert (result.notes, result.pvalue < 1) == ((), True)
+
+
+@pytest.mark.parametrize("class_tokens", [0, 1])
+def test_an_attention_matrix_gives_its_class_tokens_row_or_nothing(class_tokens):
+    net = Net((1, 1, 8, 8))
+    patches = net.op(
+        "Reshape", net.conv("image", 1, 4, size=2, strides=[2, 2], pads=[0] * 4), [1, 2, 2, 16]
+    )
+    keys = net.op("Concat", np.ones((1, 2, 2, class_tokens)), patches, axis=3)
+    proto = net.model(
+        net.op(
+            "Softmax",
+            net.op("MatMul", net.op("Transpose", keys, perm=[0, 1, 3, 2]), keys),
+            out="attention",
+        )
+    )
+    run, select = runtime(proto), TopK(9, Attention("attention"))
+    if class_tokens:
+        check(
+            proto,
+            noise(0),
+            select,
+            lambda x: top(enlarged(run(x)[0, :, 0, 1:].mean(0).reshape(4, 4)), 9),
+        )
+    else:
+        with pytest.raises(roitest.OptionError, match="not a map"):
+            roitest.region_test(proto, noise(0), sigma=1, select=select)
+
+
+def test_a_keras_signal_of_many_channels():
+    net = Net((1, 32, 6))
+    x = net.op("Transpose", net.op("Unsqueeze", "image", [1]), perm=[0, 3, 1, 2])
+    proto = net.model(
+        net.op("Transpose", net.op("Squeeze", net.conv(x, 6, 1), [2]), perm=[0, 2, 1])
+    )
+    result = roitest.region_test(proto, noise(0, (32, 6)), sigma=1, select=Threshold(0.5))
+    assert np.array_equal(result.region, runtime(proto)(noise(0, (32, 6)))[0, :, 0] > 0.5)
+
+
+def test_part_of_a_softmax_implies_no_selection():
+    net = Net()
+    proto = net.model(
+        net.op("Slice", net.op("Softmax", net.conv("image", 1, 3), axis=1), [1], [3], [1])
+    )
+    with pytest.raises(roitest.OptionError, match="whole softmax"):
+        roitest.region_test(proto, noise(0), sigma=1)

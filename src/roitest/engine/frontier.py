@@ -94,8 +94,8 @@ class Frontier:
     def __init__(self, prover: Prover, connected: bool) -> None:
         self._prover = prover
         self._connected = connected
-        # The density changes by a third or so.
-        self._first_stride = 0.5 / max(abs(prover.origin), 2.0)
+        # The density changes a few times over, so this often holds all that matters of Z.
+        self._first_stride = 2.0 / max(abs(prover.origin), 8.0)
 
     def open(self) -> list[Outcome]:
         """One pass around the observed image, which starts both directions."""
@@ -129,6 +129,8 @@ class Frontier:
 
     def _witnesses(self, gap: Gap) -> Group:
         """The last witness or, now and then, a survey of all the likely ones."""
+        if self._prover.everything.cone.cost < PASS_OVERHEAD:
+            return self._prover.everything  # picking a part would cost more than it saves
         watched = self._prover.watched
         if gap.witness is not None:
             witness = self._prover.single(gap.witness)

@@ -58,7 +58,7 @@ class Search:
                 self._record(outcome)
             self._opened = True
             self._split_off_mirror_tail(question)
-        goal = replace(tolerance, rtol=tolerance.rtol * OVERSHOOT)
+        goal = Tolerance(tolerance.rtol * OVERSHOOT, tolerance.atol, tolerance.levels)
         inside, abandoned = question.masses(self._inside), question.masses(self._abandoned)
         masses = {gap: question.masses([gap.interval]) for gap in self._gaps}
         while True:
@@ -107,10 +107,12 @@ class Search:
 
 
 def _total(*parts: Masses) -> Masses:
-    mild = extreme = -math.inf
+    totals = [-math.inf, -math.inf]
     for part in parts:
-        mild, extreme = log_add(mild, part[0]), log_add(extreme, part[1])
-    return [mild, extreme]
+        for side in (0, 1):
+            if part[side] > -math.inf:  # most gaps lie on one side
+                totals[side] = log_add(totals[side], part[side])
+    return totals
 
 
 def _most_urgent(masses: dict[Gap, Masses], possible: Masses) -> Gap | None:

@@ -69,6 +69,7 @@ class Network:
             )
             replace_hidden_curves(proto, options.pieces, self.dtype)
         self.support = Support(proto.graph, self.image.name)
+        self.outputs = [n for n in self.outputs if n in self.support.varying] or self.outputs
         self.structure = Structure(proto.graph, self.support.varying)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -103,7 +104,8 @@ class Network:
 
     def session(self, names: Sequence[str]) -> Any:
         """An onnxruntime session that can return these tensors."""
-        extra = tuple(name for name in names if name not in self.outputs)
+        declared = {output.name for output in self.proto.graph.output}
+        extra = tuple(name for name in names if name not in declared)
         # A session's random nodes move on with each run, and only the first draw is ours.
         session = None if self._is_random else self._sessions.get(extra)
         if session is None:
@@ -162,5 +164,8 @@ def _describe_input(
             "shape whose first axis is a batch of size 1 or of any size."
         )
     return ImageInput.of(
-        value.name, shape, chosen, Structure(graph, set()).input_channel_axis(value.name)
+        value.name,
+        shape,
+        chosen,
+        Structure(graph, set()).input_channel_axis(value.name, len(shape)),
     )

@@ -23,7 +23,11 @@ def open_session(model: onnx.ModelProto) -> Any:
             model.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )
     except Exception as error:  # onnxruntime's errors share no narrower base
-        raise ModelError(f"onnxruntime cannot load the model: {error}") from error
+        is_double = any(
+            v.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE for v in model.graph.input
+        )
+        advice = " It lacks many float64 operators; export the model in float32." * is_double
+        raise ModelError(f"onnxruntime cannot load the model: {error}{advice}") from error
 
 
 def run_session(session: Any, names: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:

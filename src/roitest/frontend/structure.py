@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnx import GraphProto, NodeProto
+from onnx.numpy_helper import to_array
 
 from roitest.frontend.protos import SHAPE_ONLY, attributes_of, reads_of
 from roitest.frontend.registry import OPERATORS
@@ -76,6 +77,13 @@ class Structure:
                 break
         return None
 
+    def pairs_tokens(self, name: str) -> bool:
+        """Is a tensor an attention matrix, or its product with the values?"""
+        for node in self.lineage(name):
+            if node.op_type in _CHANGES_AXES or node.op_type in _CHANNELS_FIRST:
+                return node.op_type in ("MatMul", "Einsum") and self._varying.issuperset(node.input)
+        return False
+
     def holds_tokens(self, name: str) -> bool:
         """Was a tensor of the input's rank less one made by flattening, not by dropping an axis?"""
         for node in self.lineage(name):
@@ -85,20 +93,36 @@ class Structure:
                 return True
         return False
 
-    def input_channel_axis(self, image: str) -> int | None:
+    def input_channel_axis(self, image: str, rank: int) -> int | None:
         """The axis of the input that the first convolution or the like takes for channels."""
-        permutations: dict[str, list[int] | None] = {image: None}
+        origins: dict[str, list[int | None]] = {image: list(range(rank))}
         for node in self._graph.node:
-            sources = [name for name in reads_of(node) if name in permutations]
-            if not sources or node.op_type in SHAPE_ONLY or node.op_type in _CHANGES_AXES:
+            sources = [name for name in reads_of(node) if name in origins]
+            if not sources or node.op_type in SHAPE_ONLY:
                 continue
-            order = permutations[sources[0]]
+            axes, attributes = list(origins[sources[0]]), attributes_of(node)
             if node.op_type in _CHANNELS_FIRST:
-                return 1 if order is None else order[1]
+                return axes[1] if len(axes) > 1 else None
             if node.op_type == "Transpose":
-                step = attributes_of(node).get("perm")
-                if step is None:
+                order = attributes.get("perm", range(len(axes))[::-1])
+                if sorted(order) != list(range(len(axes))):
                     continue
-                order = step if order is None else [order[axis] for axis in step]
-            permutations |= dict.fromkeys(node.output, order)
+                axes = [axes[axis] for axis in order]
+            elif node.op_type == "Unsqueeze" and (added := self._added_axis(node)) is not None:
+                axes.insert(added % (len(axes) + 1), None)  # Keras does a 1-D convolution in 2-D
+            elif node.op_type in _CHANGES_AXES:
+                continue
+            origins |= dict.fromkeys(node.output, axes)
         return None
+
+    def _added_axis(self, unsqueeze: NodeProto) -> int | None:
+        axes = attributes_of(unsqueeze).get("axes")
+        for name in unsqueeze.input[1:]:
+            stored = [tensor for tensor in self._graph.initializer if tensor.name == name]
+            made = (
+                attributes_of(self.producers[name]).get("value") if name in self.producers else None
+            )
+            axes = next(
+                (to_array(t).ravel().tolist() for t in (*stored, made) if t is not None), None
+            )
+        return int(axes[0]) if axes is not None and len(axes) == 1 else None

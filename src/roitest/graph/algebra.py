@@ -15,7 +15,7 @@ from roitest.graph.primitives import (
     sum_of_products,
     weighted_sum,
 )
-from roitest.graph.tensor import Tensor, Value, addresses, as_floats, graph_of, rearrange
+from roitest.graph.tensor import Tensor, Value, as_floats, graph_of, rearrange
 from roitest.limits import require_values
 
 
@@ -170,8 +170,7 @@ def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor,
 
 def matmul(a: Value, b: Value) -> Value:
     """The matrix product, with NumPy's rules for vectors and batches."""
-    graph = graph_of([a, b])
-    if graph is None:
+    if graph_of([a, b]) is None:
         return rearrange(np.matmul, a, b)
     if b.ndim == 1:
         return matmul(a, b[:, None])[..., 0]
@@ -183,9 +182,12 @@ def matmul(a: Value, b: Value) -> Value:
         return _times_matrix(a, b)
     if isinstance(b, Tensor) and not isinstance(a, Tensor) and a.ndim == 2:
         return _transposed(_times_matrix(as_tensor(_transposed(b)), a.T))
-    rows = Tensor(graph, addresses(graph, a))[..., :, None, :]
-    columns = Tensor(graph, addresses(graph, _transposed(b)))[..., None, :, :]
-    return sum_of_products(rows, columns)
+    rows, columns = a[..., :, None, :], _transposed(b)[..., None, :, :]
+    if isinstance(rows, Tensor) and isinstance(columns, Tensor):
+        return sum_of_products(rows, columns)
+    taps, weights = (rows, columns) if isinstance(rows, Tensor) else (as_tensor(columns), rows)
+    shape = np.broadcast_shapes(taps.shape, weights.shape)
+    return weighted_sum(taps.at(np.broadcast_to(taps.address, shape)), np.asarray(weights))
 
 
 def _transposed(x: Value) -> Value:

@@ -34,7 +34,8 @@ def output_map(trace: Trace, names: Sequence[str]) -> tuple[str, Tensor]:
         shapes = ", ".join(f"{name!r} is {trace.tensors[name].shape}" for name in names)
         raise OptionError(
             f"No output has the image's shape {trace.space}: {shapes}. For a classifier use "
-            "`ClassActivationMap` (--cam); for a coarser map use `Attention` (--attention)."
+            "`ClassActivationMap` (--cam); for a coarser map use `Attention` (--attention). "
+            "If the image's channels were taken for space, give `channel_axis` (--channel-axis)."
         )
     return maps.popitem()
 
@@ -43,6 +44,14 @@ def _arranged(trace: Trace, name: str) -> Tensor | None:
     tensor, space, network = trace.tensors[name], trace.space, trace.network
     if tensor.shape == space:
         return tensor[None]
+    if tensor.ndim == 4 and tensor.shape[2:] != space and network.structure.pairs_tokens(name):
+        # 1 × heads × queries × keys. Only a class token's row is one map for each head.
+        is_square, row = (
+            tensor.shape[2] == tensor.shape[3],
+            tensor.at(tensor.address[:, :, 0].swapaxes(1, 2)),
+        )
+        grid = _patch_grid(row, space) if is_square else None
+        return grid if grid is not None and math.prod(grid.shape[1:]) < row.shape[1] else None
     if tensor.ndim == len(space) + 2 and tensor.shape[0] == 1:
         axes = (1, tensor.ndim - 1)
         options = {axis: np.moveaxis(tensor.address, axis, 1)[0] for axis in axes}

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from numbers import Real
 
 import numpy as np
@@ -14,6 +15,7 @@ from roitest.arrays import Bools, Floats
 from roitest.engine.prover import Conditions
 from roitest.errors import OptionError
 from roitest.frontend.network import Network
+from roitest.frontend.structure import only_moves
 from roitest.frontend.trace import Trace
 from roitest.graph import algebra, peeling
 from roitest.graph.tensor import Tensor
@@ -197,9 +199,13 @@ def default_selection(network: Network) -> Selection:
     kinds = {head.op_type if head else None for head in heads.values()}
     if kinds == {"Sigmoid"}:
         return Threshold(0.5)
-    if kinds <= {"Softmax", "LogSoftmax"}:
+    moves = (takewhile(only_moves, network.structure.lineage(name)) for name in network.outputs)
+    has_all_classes = not any(
+        n.op_type in ("Slice", "Gather", "Split") for chain in moves for n in chain
+    )
+    if kinds <= {"Softmax", "LogSoftmax"} and has_all_classes:
         return Argmax()
     raise OptionError(
-        "The model does not end in a sigmoid or softmax, so say how to select the region: "
+        "The model does not end in a sigmoid or a whole softmax, so say how to select: "
         "`select=Threshold(0.0)` (--threshold 0) if its output is logits."
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,16 +19,11 @@ from roitest.inference.options import Options
 from roitest.inference.result import Result
 from roitest.inference.selectors import Choice, ModelSelector, as_model
 from roitest.inference.tester import Tester, question_of
-from roitest.inference.truncation import Line, Truncation, over_conditioned, search_line
+from roitest.inference.ties import tie_note
+from roitest.inference.truncation import Line, over_conditioned, search_line
 from roitest.inference.watch import Watch
 from roitest.stats.pvalues import Tolerance
 
-# An end of the truncation set this near the statistic, relative to its size, is the statistic.
-TIE = 1e-13
-_TIE_NOTE = (
-    "The image lies exactly on the edge of its selection, which continuous noise never does "
-    "(are its values whole numbers, or flat?). The p-value is therefore given as 1."
-)
 _EARLY_NOTE = "The search stopped once the decision at {:g} was certain: p is an upper bound."
 
 
@@ -60,8 +54,8 @@ class ConditionalTester(Tester):
         rounded = log_lower, log_upper - 1e-11
         is_complete, effect = tolerance.is_met(*rounded), None
         notes: tuple[str, ...] = ()
-        if _is_on_edge(found, line):
-            log_upper, is_complete, notes = 0.0, True, (_TIE_NOTE,)
+        if (tie := tie_note(event, line, found)) is not None:
+            log_upper, is_complete, notes = 0.0, True, (tie,)
         else:
             effect = Effect(line.statistic, found, self._recipe(choice, line, narrow))
             is_early = options.alpha and not Tolerance(options.rtol, options.atol).is_met(*rounded)
@@ -122,21 +116,3 @@ def touching(lesion: Bools) -> Bools:
     from scipy import ndimage
 
     return np.asarray(ndimage.maximum_filter(lesion, size=3, mode="constant"))
-
-
-def _is_on_edge(found: Truncation, line: Line) -> bool:
-    statistic, steps = line.statistic, np.abs(line.direction)
-    # Scores round at the size of the pixels, which may lie thousands of steps from zero.
-    rounding = (
-        8
-        * sys.float_info.epsilon
-        * np.abs(line.image).max()
-        * np.count_nonzero(steps)
-        / steps.sum()
-    )
-    margin = max(TIE * max(abs(statistic), 1.0), float(rounding))
-    possible = found.inside + found.undecided
-    return not all(
-        any(low <= point <= high for low, high in possible)
-        for point in (statistic - margin, statistic + margin)
-    )

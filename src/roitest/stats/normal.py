@@ -1,7 +1,6 @@
 """Masses of the standard normal distribution, in log space and right far into the tails."""
 
 import math
-from collections.abc import Iterable
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _ROOT_HALF = math.sqrt(0.5)
@@ -14,13 +13,6 @@ def log_add(a: float, b: float) -> float:
     if a < b:
         a, b = b, a
     return a if b == -math.inf else a + math.log1p(math.exp(b - a))
-
-
-def log_sum(terms: Iterable[float]) -> float:
-    total = -math.inf
-    for term in terms:
-        total = log_add(total, term)
-    return total
 
 
 def _mills_ratio(z: float) -> float:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 from roitest.arrays import Interval
@@ -25,36 +24,37 @@ class Question:
     statistic: float
     alternative: Alternative = "two-sided"
     mean: float = 0.0
+    cuts: tuple[float, ...] = field(init=False)
+    """The points at which values turn from less extreme to more extreme, in order."""
 
-    @property
-    def cuts(self) -> tuple[float, ...]:
-        """The points at which values turn from less extreme to more extreme, in order."""
-        if self.alternative != "two-sided":
-            return (self.statistic,)
-        return tuple(sorted({self.statistic, 2 * self.mean - self.statistic}))
+    def __post_init__(self) -> None:
+        mirror = (
+            2 * self.mean - self.statistic if self.alternative == "two-sided" else self.statistic
+        )
+        object.__setattr__(self, "cuts", tuple(sorted({self.statistic, mirror})))
 
     def is_extreme(self, low: float, high: float) -> bool:
         """For an interval that holds no cut. Equal tails count the side away from the mean."""
         if self.alternative == "two-sided":
-            cuts = self.cuts
-            return high <= cuts[0] or low >= cuts[-1]
+            return high <= self.cuts[0] or low >= self.cuts[-1]
         if self.alternative == "equal-tailed":
             return (low >= self.statistic) == (self.statistic >= self.mean)
         return (low >= self.statistic) == (self.alternative == "greater")
 
-    def log_mass(self, low: float, high: float) -> float:
-        """Up to a constant that is the same for every interval."""
-        return log_mass(low - self.mean, high - self.mean, pivot=self.statistic - self.mean)
-
-    def split(self, low: float, high: float) -> Iterator[Interval]:
-        return pairwise([low, *(cut for cut in self.cuts if low < cut < high), high])
+    def split(self, low: float, end: float) -> Iterator[Interval]:
+        for high in (*self.cuts, end):
+            if low < high <= end:
+                yield low, high
+                low = high
 
     def masses(self, intervals: Iterable[Interval]) -> Masses:
-        totals = [-math.inf, -math.inf]
+        """Up to a constant that is the same for all that one question is asked."""
+        totals, mean = [-math.inf, -math.inf], self.mean
         for interval in intervals:
             for low, high in self.split(*interval):
                 side = 1 if self.is_extreme(low, high) else 0
-                totals[side] = log_add(totals[side], self.log_mass(low, high))
+                mass = log_mass(low - mean, high - mean, self.statistic - mean)
+                totals[side] = log_add(totals[side], mass)
         return totals
 
     def log_bounds(self, inside: Masses, undecided: Masses) -> Interval:

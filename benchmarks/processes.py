@@ -38,13 +38,11 @@ def report(folders: Folders) -> None:
     large = {
         "3-D U-Net at 64³": Job(folders.built("volume_unet"), lesion(64, 7, rank=3)),
         "unet10 at 1024²": Job(folders.network("unet10"), lesion(1024, 10)),
+        "unet14-64": folders.case("unet14-64"),
     }
     for title, job in large.items():
-        row(
-            f"two cores against one, {title}",
-            f"{_on_threads(job, 1) / _on_threads(job, 2):.2f}×",
-            "1.6×",
-        )
+        one, two = np.min([[_on_threads(job, n) for n in (1, 2)] for _ in range(2)], axis=0)
+        row(f"two cores against one, {title}", f"{one / two:.2f}×", "1.6×")
     matrix = np.random.default_rng(0).random((1000, 1000))
     blas = 2e9 / timed(lambda: matrix @ matrix)[0]
     for channels in (8, 64):

@@ -10,7 +10,6 @@ import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.cores import usable_cores
-from roitest.engine.access import TILE
 from roitest.engine.kernels import evaluate, trace_cone
 from roitest.engine.linear import BLOCK
 from roitest.engine.program import Cone, Program
@@ -86,10 +85,7 @@ class Evaluator:
             return
         costs = program.nodes["cost"].tolist()
         for number, first, last in cone.steps.tolist():
-            stride = max(SLICE_COST // costs[number], TILE) * workspace.threads
-            for start in range(first, last, stride):
-                self.checkpoint()
-                self._share(compute, number, range(start, min(start + stride, last)), costs[number])
+            self._share(compute, number, range(first, last), costs[number])
 
     def cone(self, targets: Indices) -> Cone:
         """The work needed for some of the program's output addresses."""
@@ -102,15 +98,28 @@ class Evaluator:
     def _share(
         self, compute: Callable[[int, Indices], None], node: int, rows: range, cost: int
     ) -> None:
-        """Split some of a node's rows between the threads."""
-        threads = max(min(self._workspace.threads, len(rows) * cost // SHARE_COST), 1)
-        size = -(-len(rows) // (threads * BLOCK)) * BLOCK
-        own, *others = (np.array([[node, a, min(a + size, rows.stop)]]) for a in rows[::size])
+        """Compute some of a node's rows in slices, which the threads take as they come free."""
+        work = len(rows) * cost
+        threads = max(min(self._workspace.threads, work // SHARE_COST), 1)
+        # Terms make some rows far dearer than others, so each thread gets several slices.
+        slices = threads * min(max(work // (8 * SHARE_COST * threads), 1), 6) if threads > 1 else 1
+        size = -(-min(work // slices, SLICE_COST) // (cost * BLOCK)) * BLOCK
+        starts = iter(rows[::size])
+
+        def take_slices(thread: int) -> None:
+            for start in starts:
+                if thread == 0:
+                    self.checkpoint()
+                compute(thread, np.array([[node, start, min(start + size, rows.stop)]]))
+
         helpers = self._helpers
-        tasks = [helpers.submit(compute, *job) for job in enumerate(others, 1)] if helpers else []
-        compute(0, own)
-        for task in tasks:
-            task.result()
+        tasks = [helpers.submit(take_slices, i) for i in range(1, threads)] if helpers else []
+        try:
+            take_slices(0)
+        finally:
+            list(starts)  # after an interruption, leave the others nothing to take
+            for task in tasks:
+                task.result()
 
 
 def _allowed_threads() -> int:

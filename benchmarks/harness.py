@@ -84,18 +84,22 @@ class Timing(NamedTuple):
 
 def measure(job: Job, test: Callable[..., Any] = roitest.region_test) -> Timing:
     """A warm test, against onnxruntime's forward pass on one thread."""
+    forward = _forward_pass(job)
     start = time.perf_counter()
     model = roitest.load_model(job.path, **job.loading)
     roitest.region_test(model, job.image, **job.keywords | {"time_limit": 0})
     setup = time.perf_counter() - start
+    seconds, result = timed(lambda: test(model, job.image, **job.keywords))
+    return Timing(seconds, seconds / forward, setup, result)
+
+
+def _forward_pass(job: Job) -> float:
+    """On a model of its own, so that onnxruntime's memory is gone before the test."""
+    model = roitest.load_model(job.path, **job.loading)
     pixels = model.input.fit(job.image)
     network = model.network(pixels.shape)
     network.run(pixels, network.outputs)
-    forward, _ = timed(lambda: network.run(pixels, network.outputs), budget=0.2, least=3)
-    if job.keywords.get("method") != "split":
-        network.close_sessions()  # their memory is not the test's
-    seconds, result = timed(lambda: test(model, job.image, **job.keywords))
-    return Timing(seconds, seconds / forward, setup, result)
+    return timed(lambda: network.run(pixels, network.outputs), budget=0.2, least=3)[0]
 
 
 def duration(seconds: float) -> str:

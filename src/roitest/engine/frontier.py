@@ -119,7 +119,7 @@ class Frontier:
     def advance(self, gap: Gap) -> Outcome:
         """One pass. If it is interrupted, the gap is still valid."""
         resolution = RESOLUTION * max(abs(gap.near), 1.0)
-        if gap.far - gap.near <= resolution or gap.stride < resolution:
+        if gap.stride < resolution:
             return self._give_up(gap, resolution)
         if gap.follows_outside:
             group, stretch = self._witnesses(gap), gap.oriented(gap.near, _stride_end(gap, gap.far))
@@ -217,10 +217,8 @@ def _retry(gap: Gap, done: _Pass, near: float, far: float) -> Gap:
     if (1 - share) * at_start.excess + share * at_end.excess > 0:
         retry.witness = (at_end if at_end.excess > 0 else at_start).suspect
     else:  # it does not look broken here: survey, or after a survey try all the conditions
-        retry.witness, retry.follows_outside = (
-            None,
-            len(done.group.members) == 1 and gap.witness is not None,
-        )
+        retry.witness = None
+        retry.follows_outside = len(done.group.members) == 1 and gap.witness is not None
     return retry
 
 

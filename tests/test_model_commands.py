@@ -191,3 +191,16 @@ for path in pathlib.Path().glob("*.onnx"):
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert len(done.stdout.split()) == 5, done.stderr
+
+
+def test_swapped_arguments_are_named(tmp_path):
+    with pytest.raises(roitest.OptionError, match="model comes first"):
+        run("test", *saved(tmp_path, small_unet())[::-1], "--sigma", 1)
+
+
+def test_split_says_when_its_noise_erased_the_region(tmp_path):
+    net = Net()
+    files = saved(tmp_path, net.model(net.op("Neg", net.op("Abs", "image"))))
+    printed = run("test", *files, "--sigma", 1e6, "--threshold", -0.5, "--method", "split")
+    assert "no region" in printed
+    assert "--gamma" in printed

@@ -13,6 +13,7 @@ def print_result(title: str, result: "roitest.Result", confidence: float | None 
     typer.secho(title, bold=True)
     if result.status == "no_region":
         typer.echo(f"  no region to test: {why_untested(result)}")
+        _print_notes(result.notes)
         return
     naive = f"{result.naive_pvalue:.4g}" if result.naive_pvalue else "below 1e-300"
     rows = {

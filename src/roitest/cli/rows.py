@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from roitest.cohort.layout import LEVEL, REPORT, TABLE, Row
+from roitest.cohort.layout import LESIONS, LEVEL, REPORT, TABLE, Row
 from roitest.report.wording import format_pvalue
 
 if TYPE_CHECKING:
@@ -57,7 +57,9 @@ class RowPrinter:
         notes = dict.fromkeys(note for row in cohort.rows for note in row.get("notes", ()))
         lines += [f"Note on some rows: {note}" for note in list(notes)[:5]]
         if out is not None:
-            lines.append(printable(f"Wrote {out / TABLE} and {out / REPORT}."))
+            has_lesions = any(row.get("lesions") for row in cohort.rows)
+            tables = f"{out / TABLE}, {out / LESIONS}" if has_lesions else out / TABLE
+            lines.append(printable(f"Wrote {tables} and {out / REPORT}."))
         typer.echo("\n".join(lines), err=self._as_json)
 
 

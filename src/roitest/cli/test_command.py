@@ -72,6 +72,8 @@ def run_tests(
 
     Exits with 1 if some scans failed, 2 for bad input, and 3 if some tests ran out of time.
     """
+    if model.suffix != ".onnx" and any(path.suffix == ".onnx" for path in images):
+        raise roitest.OptionError("The model comes first: roitest test MODEL.onnx IMAGE...")
     keywords = paired_keywords(inference) | {"select": selection.selection()}
     if inference.lesions:
         keywords |= inference.lesion_keywords()

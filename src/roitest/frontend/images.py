@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,6 +21,8 @@ MOST_GUESSED_CHANNELS = 4
 
 def real_array(values: ArrayLike, what: str = "The image") -> Floats:
     """A float64 array of finite numbers."""
+    if isinstance(values, str | os.PathLike):
+        raise ImageError(f"{what} must be an array of real numbers. Read a file with `read_scan`.")
     if np.ma.is_masked(values):
         raise ImageError(f"{what} is a masked array. Fill it, and pass `mask` to leave pixels out.")
     try:

@@ -33,7 +33,8 @@ def output_map(trace: Trace, names: Sequence[str]) -> tuple[str, Tensor]:
     if not maps:
         shapes = ", ".join(f"{name!r} is {trace.tensors[name].shape}" for name in names)
         raise OptionError(
-            f"No output has the image's shape {trace.space}: {shapes}. For a classifier use "
+            f"No output has the image's shape {trace.space}: {shapes}. If the model trims "
+            "the image, crop or pad it to a size that the model keeps. For a classifier use "
             "`ClassActivationMap` (--cam); for a coarser map use `Attention` (--attention). "
             "If the image's channels were taken for space, give `channel_axis` (--channel-axis)."
         )

@@ -26,6 +26,11 @@ _UNSUPPORTED_NOTE = (
     "The image itself does not show this difference: it comes from the added noise. If that "
     "happens often, the noise model overstates the noise; check it with `roitest calibrate`."
 )
+LOW_DICE = 0.5
+_UPSET_NOTE = (
+    "The added noise changed most of the region, or erased it (Dice under 0.5 with the image's own "
+    "region). Lower `gamma` (--gamma), or check that the noise is not overstated."
+)
 
 
 class SplitTester(Tester):
@@ -38,6 +43,8 @@ class SplitTester(Tester):
         perturbed += pixels
         self.choice = selector.choose(perturbed)
         self._dice = _dice(self.choice.region, selector.plain.region)
+        if self._dice < LOW_DICE:
+            self._notes.append(_UPSET_NOTE)
 
     def _labels(self, choice: Choice) -> dict[str, Any]:
         return super()._labels(choice) | {"seed": self._seed, "dice": self._dice}

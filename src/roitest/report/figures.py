@@ -99,8 +99,11 @@ class _NullPlots:
             f"Given the selection: p {selective_text(result)}", loc="left", size=10, weight="bold"
         )
         selective.set_xlabel("statistic")
-        handles, labels = selective.get_legend_handles_labels()
-        legend = dict(zip(labels, handles, strict=True))
+        legend = {
+            label: handle
+            for axes in filter(None, (naive, selective))
+            for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        }
         selective.legend(
             legend.values(), legend.keys(), fontsize=8, frameon=False, ncols=len(legend),
             loc="upper center", bbox_to_anchor=(0.5, -0.16 if naive is None else -0.36),
@@ -109,7 +112,8 @@ class _NullPlots:
     def _panel(self, axes: Axes, support: list[Interval], view: Interval, colour: str) -> None:
         margin = 0.06 * (view[1] - view[0])
         view = (view[0] - margin, view[1] + margin)
-        for low, high in _clipped(self._inside, view):
+        # "split" truncates nothing, so it has no Z to show.
+        for low, high in _clipped([] if self._result.method == "split" else self._inside, view):
             span = self._in_units(low), self._in_units(high)
             axes.axvspan(
                 *span, color=_SET_COLOUR, linewidth=1.5, zorder=0, label="Z: gives the same region"

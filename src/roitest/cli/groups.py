@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
+
+from roitest.errors import OptionError
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -30,3 +32,9 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in flat}
     return run
+
+
+def at_most_one(given: Collection[str]) -> None:
+    """Refuse options that exclude one another."""
+    if len(given) > 1:
+        raise OptionError(f"Give only one of {' and '.join(given)}.")

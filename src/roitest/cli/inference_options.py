@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import roitest
+from roitest.cli.groups import at_most_one
 
 _noise = partial(typer.Option, rich_help_panel="Noise: give one", show_default=False)
 _null = partial(
@@ -105,8 +106,8 @@ class InferenceOptions:
         int, _test(metavar="N", help="Also run the permutation test, for comparison only.")
     ] = 0
 
-    def keywords(self, mask: Any = None, references: Any = None) -> dict[str, Any]:
-        """For `region_test`. `mask` and `references` are the arrays that go with one image."""
+    def keywords(self, references: Any = None) -> dict[str, Any]:
+        """For `region_test`. `references` stand in for the files of --reference."""
         from roitest.inference.options import Options, require_share
         from roitest.io.files import read_array
 
@@ -114,8 +115,7 @@ class InferenceOptions:
             raise roitest.OptionError("--min-size and --alone go with --lesions.")
         if self.confidence is not None:
             require_share("--confidence", self.confidence)
-        if mask is None and self.mask is not None:
-            mask = read_array(self.mask)
+        mask = None if self.mask is None else read_array(self.mask)
         if references is None and self.reference:
             references = [read_array(path) for path in self.reference]
         if references is None and self.reference_sigma is not None:
@@ -169,8 +169,7 @@ class InferenceOptions:
             if channel is not None:
                 raise roitest.OptionError("Your own --contrast takes no --compare-channel.")
             chosen["--contrast"] = _function_named(self.contrast)
-        if len(chosen) > 1:
-            raise roitest.OptionError(f"Give only one of {' and '.join(chosen)}.")
+        at_most_one(chosen)
         return next(iter(chosen.values()), None)
 
 

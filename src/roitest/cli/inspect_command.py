@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from roitest.cli.rows import printable
+
 
 def run_inspect(
     model: Annotated[Path, typer.Argument(help="An ONNX file.", show_default=False)],
@@ -39,5 +41,4 @@ def _describe(name: str, shape: Any, made_by: str) -> str:
 def _print_section(title: str, lines: list[str]) -> None:
     typer.secho(f"\n{title}", bold=True)
     for line in lines or ["none"]:
-        # A model's names must not reach the terminal as control codes.
-        typer.echo("  " + "".join(c if c.isprintable() else repr(c)[1:-1] for c in line))
+        typer.echo(f"  {printable(line)}")

@@ -16,7 +16,7 @@ _LINE = "{:<11}{:>12}{:>11}{:>12}{:>8}  {}"
 
 
 def printable(text: str) -> str:
-    """A file's name must not send commands to the terminal."""
+    """A name from a file or a model must not send commands to the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import roitest
+from roitest.cli.groups import at_most_one
 
 _rule = partial(typer.Option, rich_help_panel="Region: choose one rule", show_default=False)
 _map = partial(typer.Option, rich_help_panel="Score map: by default the output", show_default=False)
@@ -58,7 +59,7 @@ class SelectionOptions:
             "--top-share": (self.top_share, roitest.TopShare),
         }
         given = [name for name, (value, _) in rules.items() if value is not None]
-        _at_most_one(given + ["--argmax"] * self.argmax)
+        at_most_one(given + ["--argmax"] * self.argmax)
         if given:
             value, rule = rules[given[0]]
             return rule(value, of=self._score_map())
@@ -74,7 +75,7 @@ class SelectionOptions:
 
     def _score_map(self) -> Any:
         sources = {"--attention": self.attention, "--cam": self.cam, "--anomaly": self.anomaly}
-        _at_most_one([name for name, value in sources.items() if value])
+        at_most_one([name for name, value in sources.items() if value])
         if self.rectify and not self.cam:
             raise roitest.OptionError("--rectify goes with --cam.")
         if self.interpolation and not (self.attention or self.cam):
@@ -92,8 +93,3 @@ class SelectionOptions:
             scores = roitest.ReconstructionError(self.anomaly)
         scores = scores if self.gaussian is None else scores.gaussian(self.gaussian)
         return scores if self.box is None else scores.box(self.box)
-
-
-def _at_most_one(given: list[str]) -> None:
-    if len(given) > 1:
-        raise roitest.OptionError(f"Give only one of {' and '.join(given)}.")

@@ -11,15 +11,15 @@ from pathlib import Path
 from cohorts import MODEL, outputs, write_scans
 
 import roitest
-from roitest.cohort import job
+from roitest.inference.analysis import Analysis
 
 WRITERS = ("store.py", "outputs.py", "writing.py", "collect.py")
 model, tests = roitest.load_model(MODEL), []
 
 
-def counted(*arguments, **keywords):
+def counted(analysis, record, test=Analysis.test):
     tests.append(1)
-    return roitest.region_test(*arguments, **keywords)
+    return test(analysis, record)
 
 
 def run(out, sigma=1, **keywords):
@@ -75,7 +75,7 @@ def trial(sabotage, amount, overwrite):
 
 
 SCANS = 3
-job.region_test = counted
+Analysis.test = counted
 write_scans(Path("scans"), SCANS)
 run("other", sigma=2, select=roitest.Threshold(0.9))
 lines = []

@@ -20,7 +20,8 @@ from scipy.stats import false_discovery_control
 
 import roitest
 from roitest import OptionError, demo
-from roitest.cohort import job
+from roitest.datasets import dataset
+from roitest.inference.analysis import Analysis
 
 SAMPLE = Path(__file__).parent / "data" / "cohort-v1"
 
@@ -35,9 +36,9 @@ def run(model, tmp_path, monkeypatch):
     """Runs the folder "scans" into "out". `run.tests` counts the tests of the last run."""
     monkeypatch.chdir(tmp_path)
 
-    def counted(*arguments, **keywords):
+    def counted(analysis, record, test=Analysis.test):
         call.tests += 1
-        return roitest.region_test(*arguments, **keywords)
+        return test(analysis, record)
 
     def call(scans="scans", model=model, **keywords):
         call.tests = 0
@@ -45,7 +46,8 @@ def run(model, tmp_path, monkeypatch):
             model, scans, **{"sigma": 1.0, "out": "out", "workers": 0} | keywords
         )
 
-    monkeypatch.setattr(job, "region_test", counted)
+    call.tests = 0
+    monkeypatch.setattr(Analysis, "test", counted)
     return call
 
 
@@ -234,9 +236,9 @@ def test_slices_of_a_nifti_volume(run, model):
 def test_a_damaged_volume_is_decoded_once_and_fails_every_slice(run, scans, monkeypatch):
     np.save(path := scans / "volume.npy", np.stack(images(5)))
     path.write_bytes(path.read_bytes()[:-8])
-    read, original = [], job.read_source
+    read, original = [], dataset.read_source
     monkeypatch.setattr(
-        job, "read_source", lambda *args: read.append(args[0].name) or original(*args)
+        dataset, "read_source", lambda *args: read.append(args[0].name) or original(*args)
     )
     cohort = run(slices=0)
     assert (cohort.counts["ok"], cohort.counts["failed"]) == (5, 5)

@@ -1,10 +1,12 @@
 """The manual keeps up with the code."""
 
 import dataclasses
+import doctest
 import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer
 
@@ -44,3 +46,15 @@ def test_links_lead_somewhere(path):
         if anchor:
             titles = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+@pytest.mark.parametrize("name", roitest.__all__)
+def test_the_examples_in_docstrings(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    public, runner = getattr(roitest, name), doctest.DocTestRunner()
+    if inspect.isfunction(public):
+        assert "Examples:" in public.__doc__
+        assert "Returns:" in public.__doc__ or name.startswith("save_")
+    names = {"roitest": roitest, "np": np}
+    examples = doctest.DocTestParser().get_doctest(public.__doc__ or "", names, name, None, None)
+    assert not runner.run(examples).failed

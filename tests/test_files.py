@@ -21,9 +21,9 @@ from PIL import Image
 from scan_files import LOSSLESS, PATIENT, dicom, dicom_series, nifti, pages, picture, rgb
 
 from roitest import ImageError, OptionError
+from roitest.datasets.arranging import model_image, on_grid_of
 from roitest.frontend.images import ImageInput
 from roitest.io.files import open_source, read_array, read_scan
-from roitest.io.fitting import model_image, on_grid_of
 from roitest.io.regions import encode_region
 from roitest.io.sources import as_sources, find_files, one_source
 

@@ -89,7 +89,7 @@ def test_a_fitted_model_serves_as_covariance(run):
     printed = json.loads(run("test net.onnx x.npy --covariance fit.npz --json"))
     assert printed["pvalue"] == roitest.region_test(MODEL, IMAGE, covariance=fitted).pvalue
     assert "exists" in run("noise clear --out fit.npz", code=2)
-    assert "among the inputs" in run("noise a.npy b.npy --out a.npy --overwrite", code=2)
+    assert "is an input" in run("noise a.npy b.npy --out a.npy --overwrite", code=2)
 
 
 def test_noise_from_slices_repeats_and_aligned_scans(run):

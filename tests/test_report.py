@@ -14,10 +14,9 @@ from networks import Net
 
 import roitest
 from roitest import demo
-from roitest.report.notebook import lesions_html
+from roitest.drawing.previews import preview
+from roitest.drawing.views import NOT_SIGNIFICANT, SIGNIFICANT, outline
 from roitest.report.page import report_page
-from roitest.report.previews import preview
-from roitest.report.views import NOT_SIGNIFICANT, SIGNIFICANT, outline
 
 HOSTILE = "<img src=x onerror=document.title='run'><!--<script>$style&amp;.npy"
 # A real lesion, in the noise in which the network marks a false one.
@@ -68,7 +67,7 @@ def test_signals_strips_and_volumes_are_drawn(tmp_path, shape, threshold):
 
 
 def test_lesions_are_coloured_in_a_notebook(model):
-    html = lesions_html(roitest.lesion_tests(model, TWO_LESIONS, sigma=1, method="split", rng=0))
+    html = roitest.lesion_tests(model, TWO_LESIONS, sigma=1, method="split", rng=0)._repr_html_()
     assert re.findall('<path stroke="(.*?)"', html)[0] == SIGNIFICANT
     assert NOT_SIGNIFICANT in roitest.region_test(model, demo.noise_image(), sigma=1)._repr_html_()
 

@@ -1,6 +1,5 @@
 from .calibration.summary import Calibration as Calibration
 from .calibration.trials import calibrate as calibrate
-from .cohort.run import cohort_test as cohort_test
 from .cohort.table import Cohort as Cohort
 from .cohort.table import load_cohort as load_cohort
 from .errors import ImageError as ImageError
@@ -38,7 +37,7 @@ from .inference.baselines import Baseline as Baseline
 from .inference.baselines import naive_test as naive_test
 from .inference.baselines import permutation_test as permutation_test
 from .inference.lesions import LesionResults as LesionResults
-from .inference.lesions import lesion_tests as lesion_tests
+from .inference.region import lesion_tests as lesion_tests
 from .inference.region import region_test as region_test
 from .inference.result import Result as Result
 from .io.files import Scan as Scan
@@ -50,3 +49,4 @@ from .stats.matrices import Covariance as Covariance
 from .stats.noise import NoiseModel as NoiseModel
 from .stats.noise_files import load_noise as load_noise
 from .stats.noise_files import save_noise as save_noise
+from .studies import cohort_test as cohort_test

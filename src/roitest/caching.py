@@ -15,6 +15,10 @@ class RecentItems:
         self._items: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty."""
+        return RecentItems, (self._capacity,)
+
     def get(self, key: Hashable, build: Callable[[], Item]) -> Item:
         with self._lock:
             item: Item = self._items.pop(key) if key in self._items else build()

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-if TYPE_CHECKING:
-    from roitest.calibration.summary import Calibration
+from roitest.calibration.measured import Measured
 
 _SELECTIVE, _NAIVE, _GUIDE = "#0072b2", "#d55e00", "0.45"
 # The 95% point of Kolmogorov's distribution.
 _BAND = 1.358
 
 
-def plot_calibration(calibration: Calibration, figure: Figure | None = None) -> Figure:
+def plot_calibration(calibration: Measured, figure: Figure | None = None) -> Figure:
     """By default in a new pyplot figure."""
     if figure is None:
         from matplotlib import pyplot
@@ -33,7 +30,7 @@ def plot_calibration(calibration: Calibration, figure: Figure | None = None) -> 
     return figure
 
 
-def _draw_uniformity(axes: Axes, calibration: Calibration) -> None:
+def _draw_uniformity(axes: Axes, calibration: Measured) -> None:
     count, ends = len(calibration.pvalues), np.array([0.0, 1.0])
     axes.plot(ends, ends, color=_GUIDE, linewidth=1, linestyle="--", label="uniform")
     if calibration.uniformity_pvalue is not None:
@@ -52,7 +49,7 @@ def _draw_uniformity(axes: Axes, calibration: Calibration) -> None:
     axes.legend(loc="lower right", fontsize="small")
 
 
-def _draw_power(axes: Axes, calibration: Calibration) -> None:
+def _draw_power(axes: Axes, calibration: Measured) -> None:
     points = sorted(calibration.power, key=lambda point: point.height)
     heights = [point.height for point in points]
     for label, rates, colour in (

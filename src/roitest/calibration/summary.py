@@ -1,54 +1,14 @@
-"""The outcome of a calibration."""
+"""What `calibrate` returns."""
 
-from __future__ import annotations
-
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
-from roitest.arrays import Floats
+from roitest.calibration.measured import Measured
 from roitest.inference.result import plain
-from roitest.stats.rates import Rate
 
 
-@dataclass(frozen=True)
-class Power:
-    """Against inserted lesions of one height."""
-
-    height: float
-    found: Rate
-    """The share of lesions that the region touched."""
-    power: Rate
-    """The share of those that was significant."""
-    overall: Rate
-    """The share of all lesions that was both found and significant."""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Calibration:
-    level: float
-    images: int
-    """Null images, with or without a region."""
-    groups: int | None
-    false_positive_rate: Rate
-    """Among null images with a region; among their lesions, if those are not corrected."""
-    naive_false_positive_rate: Rate
-    uniformity_pvalue: float | None
-    """Kolmogorov and Smirnov's test, if the p-values are independent and searched in full."""
-    pvalues: Floats
-    naive_pvalues: Floats
-    power: tuple[Power, ...]
-    notes: tuple[str, ...]
-
-    @property
-    def verdict(self) -> str:
-        rate, level = self.false_positive_rate, self.level
-        if rate.low > level:
-            return f"The false positive rate is above {level:g}: do not trust this set-up."
-        if rate.high > 2 * level:
-            return f"Too few images had a region to tell whether the level {level:g} holds."
-        if rate.high < level:
-            return f"The level {level:g} holds with room to spare, which may cost power."
-        return f"The false positive rate is consistent with the level {level:g}."
+class Calibration(Measured):
+    """The false positive rate, the power and a verdict. The manual lists the fields."""
 
     def __repr__(self) -> str:
         return f"Calibration(level={self.level:g}, false_positive_rate={self.false_positive_rate})"

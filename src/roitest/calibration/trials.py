@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import kstest
 
-from roitest.arrays import Shape
-from roitest.calibration.nulls import ClearScans, Null, Nulls, Simulation, ball
-from roitest.calibration.summary import Calibration, Power
-from roitest.errors import OptionError, RoitestError
-from roitest.inference.lesions import lesion_tests
-from roitest.inference.options import Options, is_number, require_count, require_share
-from roitest.inference.region import region_test
-from roitest.inference.selectors import as_model
-from roitest.inference.watch import Watch
+from roitest.arrays import Bools, Shape
+from roitest.calibration.measured import Power
+from roitest.calibration.nulls import ClearScan, Simulation, ball, clear_scans
+from roitest.calibration.summary import Calibration
+from roitest.errors import OptionError
+from roitest.inference.analysis import Analysis
+from roitest.inference.result import Result
+from roitest.inference.specification import Keywords, LesionRule, Record, Specification
+from roitest.io.files import naming
+from roitest.parallel.pools import open_pool
+from roitest.parallel.progress import progress_bar
+from roitest.requirements import is_number, require_count, require_share
 from roitest.stats.rates import Rate, rate_of
 
 _SIMULATION_NOTE = (
@@ -30,17 +33,21 @@ _UNGROUPED_NOTE = (
     "The intervals take the scans as independent. If patients have several, say so with "
     "`groups` (--patient)."
 )
+_INCOMPLETE_NOTE = "{} null tests were incomplete, and count by their upper bounds."
 
 _Groups: TypeAlias = Sequence[Hashable] | None
 
 
-class _Outcome(NamedTuple):
+class _Counted(NamedTuple):
     """One entry for each test in an image that counts: of a lesion, only those that touch it."""
 
     pvalues: list[float]
     naive_pvalues: list[float]
     adjusted: list[float]
     incomplete: int
+
+
+_Column: TypeAlias = Sequence[_Counted]
 
 
 def calibrate(
@@ -59,7 +66,7 @@ def calibrate(
     lesions: Mapping[str, Any] | bool = False,
     seed: int = 0,
     workers: int = 1,
-    **keywords: Any,
+    **keywords: Unpack[Keywords],
 ) -> Calibration:
     """Measure a set-up's false positive rate, and its power against inserted lesions.
 
@@ -79,119 +86,143 @@ def calibrate(
         level: A p-value of at most this is significant.
         lesions: Use `lesion_tests`: True, or its own keywords, such as `{"min_size": 5}`.
         seed: For the simulated noise and the lesions' places.
-        workers: Images to test at once. The result does not depend on it.
+        workers: Processes that test images; 1 is this one. The result does not depend on it.
         keywords: The set-up, as for `region_test`.
+
+    Returns:
+        A `Calibration`: `false_positive_rate`, `power`, `verdict` and `plot()`.
+
+    Examples:
+        >>> from roitest import demo
+        >>> found = roitest.calibrate(demo.NETWORK, shape=(32, 32), trials=200, sigma=1.0)
+        >>> found.false_positive_rate.value < 0.2 < found.naive_false_positive_rate.value
+        True
     """
-    options = Options(**keywords)
-    require_share("level", level)
-    for name, value, least in (("trials", trials, 1), ("seed", seed, 0), ("workers", workers, 1)):
-        require_count(name, value, least)
-    if np.ndim(heights) != 1 or not all(is_number(h) and math.isfinite(h) for h in heights):
-        raise OptionError(f"`heights` must be a list of finite numbers, not {heights!r}.")
-    if radius is not None and not (is_number(radius) and 0 <= radius < math.inf):
-        raise OptionError(f"`radius` must be a number of pixels from 0 up, not {radius!r}.")
-    model = as_model(model, needs_proof=options.method != "split")
-    keywords |= {"progress": False}
-    nulls: Nulls
+    rule = LesionRule(**lesions) if isinstance(lesions, Mapping) else LesionRule()
+    has_lesions = isinstance(lesions, Mapping) or lesions
+    analysis = Analysis(model, Specification(**keywords, lesions=rule if has_lesions else None))
+    run = Trials(analysis, heights, radius, seed)
     if scans is None:
         if groups is not None or per_scan:
             raise OptionError("`groups` and `per_scan` go with clear scans.")
-        nulls = Simulation(model, trials, shape, background, noise, keywords)
-    else:
-        if not (shape is None and background is None and noise is None):
-            raise OptionError("`shape`, `background` and `noise` are for simulated images only.")
-        if groups is not None and len(groups) != len(scans):
-            raise OptionError(f"There are {len(scans)} scans, but {len(groups)} `groups`.")
-        groups = None if groups is None else list(groups)
-        nulls = ClearScans(model, scans, per_scan or {}, keywords)
-
-    by_lesion = dict(lesions) if isinstance(lesions, Mapping) else {} if lesions else None
-    runner = _Runner(model, nulls, by_lesion, radius, seed)
-    null, *inserted = runner.run([None, *heights], workers, options.progress)
-
-    power = tuple(
-        _power(height, outcomes, groups, level)
-        for height, outcomes in zip(heights, inserted, strict=True)
-    )
-    # Without a correction, the level is promised for each lesion and not for each image.
-    is_uncorrected = by_lesion is not None and by_lesion.get("correction") == "none"
-    rate = _rate_of_tests if is_uncorrected else _rate_of_images
-    pvalues = np.array([p for outcome in null for p in outcome.pvalues])
-    notes = _bound_notes(null, options)
-    is_plain = len(pvalues) and groups is None and by_lesion is None and not notes
-    caveat = [_SIMULATION_NOTE] if scans is None else [_UNGROUPED_NOTE] * (groups is None)
-    return Calibration(
-        level=level,
-        images=nulls.count,
-        groups=None if groups is None else len(set(groups)),
-        false_positive_rate=rate([outcome.adjusted for outcome in null], groups, level),
-        naive_false_positive_rate=rate([outcome.naive_pvalues for outcome in null], groups, level),
-        uniformity_pvalue=_uniformity(pvalues) if is_plain else None,
-        pvalues=pvalues,
-        naive_pvalues=np.array([p for outcome in null for p in outcome.naive_pvalues]),
-        power=power,
-        notes=(*notes, *caveat),
-    )
+        return run.on_simulation(trials, shape, background, noise, level, workers)
+    if not (shape is None and background is None and noise is None):
+        raise OptionError("`shape`, `background` and `noise` are for simulated images only.")
+    if groups is not None and len(groups) != len(scans):
+        raise OptionError(f"There are {len(scans)} scans, but {len(groups)} `groups`.")
+    return run.on(clear_scans(scans, per_scan or {}), groups, level, workers)
 
 
 @dataclass(frozen=True)
-class _Runner:
-    model: Any
-    nulls: Nulls
-    by_lesion: dict[str, Any] | None
+class Trials:
+    """Tests a null image as it is, and with a lesion of each height."""
+
+    analysis: Analysis
+    heights: Sequence[float]
     radius: float | None
     seed: int
+    simulation: Simulation | None = None
 
-    def run(
-        self, heights: list[float | None], workers: int, progress: bool | None
-    ) -> list[list[_Outcome]]:
-        """The outcomes for each height. None inserts nothing."""
-        count, rows = self.nulls.count, list[list[_Outcome]]()
-        pool = ThreadPoolExecutor(workers)
-        try:
-            with Watch(None, progress, "Calibrating") as watch:
-                each = pool.map if workers > 1 else map
-                for row in each(lambda index: self._trial(index, heights), range(count)):
-                    watch.begin_part(len(rows), count)
-                    watch.check()
-                    rows.append(row)
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return [list(column) for column in zip(*rows, strict=True)]
+    def __post_init__(self) -> None:
+        heights, radius = self.heights, self.radius
+        require_count("seed", self.seed, least=0)
+        if np.ndim(heights) != 1 or not all(is_number(h) and math.isfinite(h) for h in heights):
+            raise OptionError(f"`heights` must be a list of finite numbers, not {heights!r}.")
+        if radius is not None and not (is_number(radius) and 0 <= radius < math.inf):
+            raise OptionError(f"`radius` must be a number of pixels from 0 up, not {radius!r}.")
 
-    def _trial(self, index: int, heights: list[float | None]) -> list[_Outcome]:
+    def on_simulation(
+        self, trials: int, shape: Any, background: Any, noise: Any, level: float, workers: int
+    ) -> Calibration:
+        require_count("trials", trials, least=1)
+        simulation = Simulation(self.analysis, shape, background, noise)
+        return replace(self, simulation=simulation).on([None] * trials, None, level, workers)
+
+    def on(self, scans: Sequence[Any], groups: _Groups, level: float, workers: int) -> Calibration:
+        """`scans` are `ClearScan`s, or None for each image to simulate."""
+        require_share("level", level)
+        require_count("workers", workers, least=1)
+        if not len(scans):
+            raise OptionError("There are no scans to calibrate on.")
+        rows = []
+        with (
+            open_pool(self, len(scans), workers if workers > 1 else 0) as pool,
+            progress_bar("Calibrating", len(scans), self.analysis.spec.progress) as advance,
+        ):
+            for row in pool.results(enumerate(scans)):
+                rows.append(row)
+                advance()
+        null, *inserted = zip(*rows, strict=True)
+        return self._summary(null, inserted, None if groups is None else list(groups), level)
+
+    def __call__(self, task: tuple[int, ClearScan | None]) -> list[_Counted]:
         """All heights share one image and one place, which keeps the power curve smooth."""
+        (index, scan), spec = task, replace(self.analysis.spec, progress=False)
         rng = np.random.default_rng([self.seed, index])
-        try:
-            null = self.nulls.get(index, rng)
-            shortest = min((n for n in null.frame.space if n > 1), default=1)
-            radius = shortest / 6 if self.radius is None else self.radius
-            lesion = ball(null, radius, rng) if len(heights) > 1 else None
-            return [self._test(null, lesion, height) for height in heights]
-        except RoitestError as error:
-            if isinstance(self.nulls, Simulation):
-                raise
-            raise type(error)(f"Scan {index + 1}: {error}") from error
+        if self.simulation is not None:
+            scan = ClearScan("A simulated image", self.simulation.draw(rng), {})
+        assert scan is not None
+        with naming(scan.name):
+            analysis = Analysis(self.analysis.source, replace(spec, **scan.changes))
+            counted = [_counted(analysis, scan.record, None)]
+            if len(self.heights):
+                subject = analysis.subject(scan.record)
+                frame, lesion = (
+                    subject.frame,
+                    ball(subject.frame.space, subject.mask, self.radius, rng),
+                )
+                images = (frame.as_given(frame.pixels + height * lesion) for height in self.heights)
+                counted += [
+                    _counted(analysis, scan.record._replace(image=x), lesion) for x in images
+                ]
+        return counted
 
-    def _test(self, null: Null, lesion: Any, height: float | None) -> _Outcome:
-        image = null.frame.as_given(null.pixels + (0.0 if height is None else height * lesion))
-        if self.by_lesion is None:
-            result = region_test(self.model, image, **null.keywords)
-            tests = [(result, result.pvalue)]
-        else:
-            results = lesion_tests(self.model, image, **self.by_lesion, **null.keywords)
-            tests = list(zip(results.lesions, results.adjusted_pvalues.tolist(), strict=True))
-        kept = [
-            (result, adjusted)
-            for result, adjusted in tests
-            if result.status != "no_region" and (height is None or result.region[lesion].any())
-        ]
-        return _Outcome(
-            [result.pvalue for result, _ in kept],
-            [result.naive_pvalue for result, _ in kept],
-            [adjusted for _, adjusted in kept],
-            sum(result.status == "incomplete" for result, _ in kept),
+    def _summary(
+        self, null: _Column, inserted: Sequence[_Column], groups: _Groups, level: float
+    ) -> Calibration:
+        spec = self.analysis.spec
+        # Without a correction, the level is promised for each lesion and not for each image.
+        is_uncorrected = spec.lesions is not None and spec.lesions.correction == "none"
+        rate = _rate_of_tests if is_uncorrected else _rate_of_images
+        pvalues = np.array([p for image in null for p in image.pvalues])
+        cut_short = sum(image.incomplete for image in null)
+        notes = [self.analysis.method.why_not_uniform(spec)]
+        notes += [_INCOMPLETE_NOTE.format(cut_short)] if cut_short else []
+        is_plain = len(pvalues) and groups is None and spec.lesions is None and not any(notes)
+        notes += [_SIMULATION_NOTE] if self.simulation else [_UNGROUPED_NOTE] * (groups is None)
+        columns = zip(self.heights, inserted, strict=True)
+        return Calibration(
+            level=level,
+            images=len(null),
+            groups=None if groups is None else len(set(groups)),
+            false_positive_rate=rate([image.adjusted for image in null], groups, level),
+            naive_false_positive_rate=rate([image.naive_pvalues for image in null], groups, level),
+            uniformity_pvalue=float(kstest(pvalues, "uniform").pvalue) if is_plain else None,
+            pvalues=pvalues,
+            naive_pvalues=np.array([p for image in null for p in image.naive_pvalues]),
+            power=tuple(_power(height, column, groups, level) for height, column in columns),
+            notes=tuple(filter(None, notes)),
         )
+
+
+def _counted(analysis: Analysis, record: Record, lesion: Bools | None) -> _Counted:
+    found = analysis.test(record)
+    tests = (
+        [(found, found.pvalue)]
+        if isinstance(found, Result)
+        else (list(zip(found.lesions, found.adjusted_pvalues.tolist(), strict=True)))
+    )
+    kept = [
+        (result, adjusted)
+        for result, adjusted in tests
+        if result.status != "no_region" and (lesion is None or result.region[lesion].any())
+    ]
+    return _Counted(
+        [result.pvalue for result, _ in kept],
+        [result.naive_pvalue for result, _ in kept],
+        [adjusted for _, adjusted in kept],
+        sum(result.status == "incomplete" for result, _ in kept),
+    )
 
 
 def _rate_of_images(pvalues: list[list[float]], groups: _Groups, level: float) -> Rate:
@@ -207,30 +238,11 @@ def _rate_of_tests(pvalues: list[list[float]], groups: _Groups, level: float) ->
     return rate_of(hits, [owner for owner, each in owners for _ in each])
 
 
-def _power(height: float, outcomes: list[_Outcome], groups: _Groups, level: float) -> Power:
-    pvalues = [outcome.adjusted for outcome in outcomes]
+def _power(height: float, images: _Column, groups: _Groups, level: float) -> Power:
+    pvalues = [image.adjusted for image in images]
     return Power(
         float(height),
         found=rate_of([bool(each) for each in pvalues], groups),
         power=_rate_of_images(pvalues, groups, level),
         overall=_rate_of_images([each or [1.0] for each in pvalues], groups, level),
     )
-
-
-def _bound_notes(outcomes: list[_Outcome], options: Options) -> list[str]:
-    notes = []
-    if incomplete := sum(outcome.incomplete for outcome in outcomes):
-        notes.append(f"{incomplete} null tests ran out of time, and count by their upper bounds.")
-    if options.alpha is not None and options.method in ("exact", "connected"):
-        notes.append("Searches stopped early, so the p-values are upper bounds and not uniform.")
-    return notes
-
-
-def _uniformity(pvalues: Any) -> float:
-    """Stephens' correction makes the limiting distribution close from a handful of values on."""
-    from scipy.special import kolmogorov
-
-    count = len(pvalues)
-    gaps = np.sort(pvalues) - np.arange(count) / count
-    distance, root = max(gaps.max(), 1 / count - gaps.min()), math.sqrt(count)
-    return float(kolmogorov((root + 0.12 + 0.11 / root) * distance))

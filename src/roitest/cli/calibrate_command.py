@@ -1,23 +1,23 @@
 """`roitest calibrate`."""
 
 import json
-import os
-import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import roitest
 from roitest.cli.groups import with_option_groups
 from roitest.cli.inference_options import InferenceOptions, number_or_array
-from roitest.cli.lazy_list import LazyList
 from roitest.cli.model_options import ModelOptions, numbers
 from roitest.cli.printing import print_calibration
 from roitest.cli.selection_options import SelectionOptions
-from roitest.cli.test_command import FileOptions, paired_keywords
+from roitest.cli.test_command import FileOptions
+
+if TYPE_CHECKING:
+    from roitest.calibration.trials import Trials
 
 _option = partial(typer.Option, rich_help_panel="Calibration")
 _simulation = partial(typer.Option, rich_help_panel="Simulation, if no scans are given")
@@ -41,8 +41,7 @@ class SimulationOptions:
         Path | None, _simulation(metavar="FILE", help="Or this noise model.")
     ] = None
 
-    def keywords(self) -> dict[str, Any]:
-        """For `calibrate`."""
+    def run(self, trials: "Trials", level: float, workers: int) -> "roitest.Calibration":
         noise = number_or_array(self.true_sigma, "--true-sigma")
         if self.true_covariance is not None:
             if noise is not None:
@@ -53,7 +52,7 @@ class SimulationOptions:
             lengths = numbers(self.shape.replace("x", ","), "--shape")
             shape = tuple(int(n) if n.is_integer() else n for n in lengths)
         background = number_or_array(self.background, "--background")
-        return {"shape": shape, "trials": self.trials, "background": background, "noise": noise}
+        return trials.on_simulation(self.trials, shape, background, noise, level, workers)
 
 
 @with_option_groups
@@ -76,7 +75,7 @@ def run_calibrate(
     ] = None,
     level: Annotated[float, _option(help="A p-value of at most this is significant.")] = 0.05,
     seed: Annotated[int, _option(help="For simulated noise and the lesions' places.")] = 0,
-    workers: Annotated[int, _option(metavar="N", help="Images to test at once.")] = 1,
+    workers: Annotated[int, _option(metavar="N", help="Processes that test images.")] = 1,
     plot: Annotated[
         Path | None, _option(metavar="FILE", help="Draw uniformity and power: .png, .pdf or .svg.")
     ] = None,
@@ -89,7 +88,11 @@ def run_calibrate(
     loading: ModelOptions,
 ) -> None:
     """Measure a set-up's false positive rate and power, on clear scans or simulated ones."""
+    from roitest.calibration.nulls import clear_files, with_files
+    from roitest.calibration.trials import Trials
+    from roitest.datasets.dataset import Reader, require_apart, take_places
     from roitest.engine.warmup import ensure_compiled
+    from roitest.inference.analysis import Analysis
     from roitest.writing import require_writable
 
     if plot is not None:
@@ -102,79 +105,23 @@ def run_calibrate(
         raise roitest.OptionError("--patient, --channel, --slices and --key go with clear scans.")
     if inference.confidence is not None or inference.permutations:
         raise roitest.OptionError("Calibration takes neither --confidence nor --permutations.")
-    network = roitest.load_model(model, strict=inference.method != "split", **loading.keywords())
-    if scans:
-        keywords = _clear_scans(network, scans, inference, files, patient, plot)
-    else:
-        keywords = inference.keywords() | simulation.keywords()
+    spec, places = take_places(inference.specification(selection.selection()), inference.reference)
+    analysis = Analysis(loading.load(model, spec), spec if scans else with_files(spec, places))
+    trials = Trials(analysis, numbers(heights, "--heights") if heights else (), radius, seed)
     ensure_compiled(partial(typer.echo, err=True))
-    calibration = roitest.calibrate(
-        network,
-        select=selection.selection(),
-        heights=numbers(heights, "--heights") if heights else (),
-        radius=radius,
-        level=level,
-        lesions=inference.lesions and inference.lesion_keywords(),
-        seed=seed,
-        workers=workers,
-        **keywords,
-    )
+    if scans:
+        reader = Reader(analysis.source.input, **vars(files))
+        samples = reader.find(scans, places)
+        require_apart(samples, *filter(None, [plot]))
+        calibration = trials.on(*clear_files(reader, samples, patient), level, workers)
+    else:
+        calibration = simulation.run(trials, level, workers)
     if as_json:
         typer.echo(json.dumps(calibration.to_dict()))
     else:
         print_calibration(calibration)
     if plot is not None:
         _save_plot(calibration, plot, overwrite)
-
-
-def _clear_scans(
-    network: "roitest.Model",
-    scans: list[Path],
-    inference: InferenceOptions,
-    files: FileOptions,
-    patient: str | None,
-    plot: Path | None,
-) -> dict[str, Any]:
-    """`calibrate`'s keywords, with the scans and their files read just as `roitest test` does."""
-    from functools import lru_cache
-
-    from roitest.cohort.cases import find_cases, take_places
-    from roitest.cohort.job import Job, Tester, tasks_of
-
-    keywords = paired_keywords(inference)
-    places = take_places(keywords)
-    job = Job(network, keywords, **vars(files))
-    cases = find_cases(scans, places, job.has_volumes())
-    if plot is not None and any(case.scan.files[0].resolve() == plot.resolve() for case in cases):
-        raise roitest.OptionError(f"--plot {plot} is among the scans. Save it somewhere else.")
-    tasks = [task for case in cases for task in tasks_of(case, job)]
-    read = lru_cache(maxsize=4)(Tester(job).arrays)
-    roles = {"contrast" if role == "reference" else role for role, _ in places}
-    if "mask" in roles and files.slices is not None:
-        tasks = [task for task in tasks if read(task)[1]["mask"].any()]
-    names = [task.case.scan.name for task in tasks]
-    is_grouped = patient is not None or len(cases) < len(tasks)  # slices of a volume are a group
-    return keywords | {
-        "scans": LazyList(tasks, lambda task: read(task)[0]),
-        "per_scan": {role: LazyList(tasks, partial(_value, read, role)) for role in roles},
-        "groups": [_patient_of(name, patient) for name in names] if is_grouped else None,
-    }
-
-
-def _value(read: Any, role: str, task: Any) -> Any:
-    return read(task)[1][role]
-
-
-def _patient_of(name: str, pattern: str | None) -> str:
-    if pattern is None:
-        return name
-    try:
-        found = re.search(pattern, name.replace(os.sep, "/"))
-    except re.error as error:
-        raise roitest.OptionError(f"--patient is not a regular expression: {error}.") from None
-    if found is None:
-        raise roitest.OptionError(f"--patient {pattern} matches nothing in {name}.")
-    return found[1 if found.lastindex else 0]
 
 
 def _save_plot(calibration: "roitest.Calibration", path: Path, overwrite: bool) -> None:

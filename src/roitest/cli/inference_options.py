@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 import roitest
 from roitest.cli.groups import at_most_one
+
+if TYPE_CHECKING:
+    from roitest.inference.specification import Specification
 
 _noise = partial(typer.Option, rich_help_panel="Noise: give one", show_default=False)
 _null = partial(
@@ -64,10 +67,11 @@ class InferenceOptions:
         int | None, _null(metavar="N", help="Compare this channel, not the mean of all.")
     ] = None
     method: Annotated[
-        Literal["exact", "connected", "over", "split"],
+        str,
         _test(
+            metavar="exact|connected|over|split",
             help='"split" has the most power and takes any model, but tests the region of a '
-            'noisier copy. "connected" is a quicker "exact". "over" is valid but weak.'
+            'noisier copy. "connected" is a quicker "exact". "over" is valid but weak.',
         ),
     ] = "exact"
     alternative: Annotated[
@@ -106,56 +110,48 @@ class InferenceOptions:
         int, _test(metavar="N", help="Also run the permutation test, for comparison only.")
     ] = 0
 
-    def keywords(self, references: Any = None) -> dict[str, Any]:
-        """For `region_test`. `references` stand in for the files of --reference."""
-        from roitest.inference.options import Options, require_share
-        from roitest.io.files import read_array
+    def specification(self, select: Any) -> "Specification":
+        """Files stay paths in it, to be paired with each scan and put on its grid."""
+        from roitest.inference.specification import LesionRule, Specification
+        from roitest.requirements import require_share
 
         if not self.lesions and (self.alone or self.min_size != 1):
             raise roitest.OptionError("--min-size and --alone go with --lesions.")
         if self.confidence is not None:
             require_share("--confidence", self.confidence)
-        mask = None if self.mask is None else read_array(self.mask)
-        if references is None and self.reference:
-            references = [read_array(path) for path in self.reference]
-        if references is None and self.reference_sigma is not None:
-            raise roitest.OptionError("--reference-sigma goes with --reference.")
-        is_estimated = self.sigma == "estimate"
-        keywords = {
-            "sigma": self.sigma if is_estimated else number_or_array(self.sigma, "--sigma"),
-            "covariance": None if self.covariance is None else roitest.load_noise(self.covariance),
-            "contrast": self.contrast_for(references),
-            "mask": mask,
-            "template": None if self.template is None else read_array(self.template),
-            "null_value": self.null_value,
-            "method": self.method,
-            "alternative": self.alternative,
-            "alpha": self.decide_at,
-            "rtol": self.rtol,
-            "atol": self.atol,
-            "time_limit": self.time_limit,
-            "gamma": self.gamma,
-            "rng": self.split_seed,
-            "permutations": self.permutations,
-        }
-        Options(**keywords)  # refuses bad values before any image is read
-        return keywords
-
-    def lesion_keywords(self) -> dict[str, Any]:
-        """What `lesion_tests` takes besides `keywords`."""
-        alone = {"correction": "none", "condition_on": "lesion"} if self.alone else {}
-        return {"min_size": self.min_size, **alone}
-
-    def contrast_for(self, references: Any = None) -> Any:
-        """The contrast for an image that has these reference scans, or none."""
-        chosen = self._chosen_contrast()
-        if references is None:
-            return chosen or roitest.Background(self.compare_channel)
-        return roitest.Reference(
-            references,
-            contrast=chosen or roitest.RegionMean(self.compare_channel),
-            sigma=number_or_array(self.reference_sigma, "--reference-sigma"),
+        rule = (
+            LesionRule(self.min_size, "none", "lesion") if self.alone else LesionRule(self.min_size)
         )
+        return Specification(
+            sigma=self.sigma if self.sigma == "estimate" else number_or_path(self.sigma, "--sigma"),
+            covariance=None if self.covariance is None else roitest.load_noise(self.covariance),
+            select=select,
+            contrast=self._contrast(),
+            mask=self.mask,
+            template=self.template,
+            null_value=self.null_value,
+            method=self.method,
+            alternative=self.alternative,
+            alpha=self.decide_at,
+            rtol=self.rtol,
+            atol=self.atol,
+            time_limit=self.time_limit,
+            gamma=self.gamma,
+            rng=self.split_seed,
+            permutations=self.permutations,
+            lesions=rule if self.lesions else None,
+        )
+
+    def _contrast(self) -> Any:
+        chosen, channel = self._chosen_contrast(), self.compare_channel
+        if self.reference:
+            sigma = number_or_array(self.reference_sigma, "--reference-sigma")
+            return roitest.Reference(
+                None, contrast=chosen or roitest.RegionMean(channel), sigma=sigma
+            )
+        if self.reference_sigma is not None:
+            raise roitest.OptionError("--reference-sigma goes with --reference.")
+        return chosen or roitest.Background(channel)
 
     def _chosen_contrast(self) -> Any:
         channel, chosen = self.compare_channel, dict[str, Any]()
@@ -173,17 +169,18 @@ class InferenceOptions:
         return next(iter(chosen.values()), None)
 
 
-def number_or_array(text: str | None, option: str) -> Any:
-    from roitest.io.files import read_array
-
-    if text is None:
-        return None
+def number_or_path(text: str | None, option: str) -> float | Path | None:
     try:
-        return float(text)
+        return None if text is None else float(text)
     except ValueError:
-        if not Path(text).exists():
+        if not ("{" in str(text) or Path(str(text)).exists()):
             raise roitest.OptionError(f"{option} {text} is neither a number nor a file.") from None
-        return read_array(Path(text))
+        return Path(str(text))
+
+
+def number_or_array(text: str | None, option: str) -> Any:
+    value = number_or_path(text, option)
+    return roitest.read_scan(value).pixels if isinstance(value, Path) else value
 
 
 def _function_named(name: str) -> Any:

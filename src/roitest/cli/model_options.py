@@ -47,18 +47,21 @@ class ModelOptions:
     ] = None
     model_seed: Annotated[int, _option(help="Fixes the draw of a model with random nodes.")] = 0
 
-    def keywords(self) -> dict[str, Any]:
-        """For `load_model`."""
-        return {
-            "output": self.output,
-            "fixed_inputs": dict(map(_fixed_input, self.fix or [])),
-            "scaling": self._scaling(),
-            "channel_axis": self.channel_axis,
-            "pieces": self.pieces,
-            "seed": self.model_seed,
-            "input_shape": self.input_shape
-            and tuple(int(n) or None for n in numbers(self.input_shape, "--input-shape")),
-        }
+    def load(self, path: Path, spec: Any) -> Any:
+        from roitest.inference.analysis import method_of
+
+        shape = self.input_shape and numbers(self.input_shape, "--input-shape")
+        return roitest.load_model(
+            path,
+            output=self.output,
+            fixed_inputs=dict(map(_fixed_input, self.fix or [])),
+            scaling=self._scaling(),
+            channel_axis=self.channel_axis,
+            pieces=self.pieces,
+            seed=self.model_seed,
+            input_shape=tuple(int(n) or None for n in shape) if shape else None,
+            strict=method_of(spec).needs_proof,
+        )
 
     def _scaling(self) -> Any:
         is_fixed = self.mean is not None or self.std is not None

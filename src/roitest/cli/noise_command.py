@@ -1,6 +1,6 @@
 """`roitest noise`."""
 
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -53,7 +53,7 @@ def run_noise(
     """Fit a noise model for --covariance, from other scans than those to be tested."""
     import numpy as np
 
-    from roitest.cli.noise_samples import NoiseSamples
+    from roitest.datasets.dataset import LazyList, Reader, require_apart
     from roitest.stats.residuals import Residuals
     from roitest.writing import new_file, require_writable
 
@@ -64,25 +64,33 @@ def run_noise(
         raise roitest.OptionError("--out and --save-template name the same file.")
     for path in outputs:
         require_writable(path, overwrite)
-    samples = NoiseSamples(scans, {"repeat": repeats, "mask": mask}, files, volumes)
-    samples.require_apart(outputs)
-    axis = -1 if samples.has_channels else {"first": 0, "last": -1}.get(channel_axis or "")
-    with samples.naming():
-        model = roitest.fit_noise(
-            samples.of("scan"),
-            repeats=None if repeats is None else samples.of("repeat"),
-            mask=None if mask is None else samples.of("mask"),
-            aligned=aligned,
-            max_lag=max_lag,
-            sigma_map=sigma_map,
-            channel_axis=axis,
-        )
+    reader = Reader(None, **vars(files), join_series=volumes)
+    places = [(role, at) for role, at in (("repeat", repeats), ("mask", mask)) if at is not None]
+    samples = reader.find(scans, list(places))
+    require_apart(samples, *outputs)
+    has_channels = files.channel is None and reader.scans(samples[0])[0].has_channels
+    axis = -1 if has_channels else {"first": 0, "last": -1}.get(channel_axis or "")
+    read = lru_cache(maxsize=1)(reader.arrays)
+
+    def each(role: str) -> LazyList:
+        return LazyList(samples, lambda sample: read(sample)[role][0])
+
+    model = roitest.fit_noise(
+        each("scan"),
+        repeats=None if repeats is None else each("repeat"),
+        mask=None if mask is None else each("mask"),
+        aligned=aligned,
+        max_lag=max_lag,
+        sigma_map=sigma_map,
+        channel_axis=axis,
+        names=[sample.case.scan.name for sample in samples],
+    )
     roitest.save_noise(model, out, overwrite=overwrite)
     if save_template is not None:
-        mean = Residuals(samples.of("scan"), None, None, aligned, axis).mean
+        mean = Residuals(each("scan"), None, None, aligned, axis).mean
         with new_file(save_template, overwrite) as file:
             np.save(file, mean[0] if axis is None else np.moveaxis(mean, 0, axis))
-    count = len(samples.of("scan"))
+    count = len(samples)
     typer.secho(f"Noise of {count} image{'s' * (count != 1)}", bold=True)
     print_rows(_summary(model))
     typer.echo(f"Saved. Use it with --covariance {out}, and check it with `roitest calibrate`.")

@@ -5,59 +5,36 @@ import math
 import typer
 
 import roitest
-from roitest.report.wording import format_pvalue, why_untested
+from roitest.drawing.wording import lesion_table, result_rows, shared_rows
 
 
 def print_result(title: str, result: "roitest.Result", confidence: float | None = None) -> None:
     """With a confidence level, the interval and the estimate are printed too."""
     typer.secho(title, bold=True)
-    if result.status == "no_region":
-        typer.echo(f"  no region to test: {why_untested(result)}")
-        _print_notes(result.notes)
-        return
-    naive = f"{result.naive_pvalue:.4g}" if result.naive_pvalue else "below 1e-300"
-    rows = {
-        "region size": f"{result.region_size} of {result.region.size} pixels",
-        "mean difference": f"{result.statistic:.4g} (standard error {result.standard_error:.4g})",
-    }
-    if result.null_value:
-        rows["under the null"] = f"{result.null_value:.4g}"
-    rows["naive p-value"] = f"{naive} (not valid: it ignores the selection)"
-    if result.permutation_pvalue is not None:
-        rows["permutation"] = f"{result.permutation_pvalue:.4g} (not valid: for comparison only)"
-    rows["selective p-value"] = _selective(result)
-    if confidence is not None:
+    rows = result_rows(result)
+    if confidence is not None and result.status != "no_region":
         rows["unbiased estimate"] = _effect(result, confidence)
-    print_rows(rows | _split_row(result))
+    print_rows(rows)
     _print_notes(result.notes)
 
 
 def print_lesions(
     title: str, results: "roitest.LesionResults", confidence: float | None = None
 ) -> None:
-    import numpy as np
-
     typer.secho(title, bold=True)
     if not results.lesions:
         typer.echo("  no lesion to test")
         return
-    adjusted = ["Holm p"] if results.correction == "holm" else []
-    effect = [] if confidence is None else ["unbiased estimate"]
-    table = [["lesion", "pixels", "centre", "difference", "selective p", *adjusted, *effect]]
-    for number, lesion in enumerate(results.lesions, start=1):
-        centre = ",".join(f"{place:.0f}" for place in np.argwhere(lesion.region).mean(axis=0))
-        row = [str(number), str(lesion.region_size), centre]
-        if lesion.status == "no_region":
-            table.append([*row, "nothing to compare"])
-            continue
-        row += [f"{lesion.statistic:.4g}", _selective(lesion)]
-        if adjusted:
-            row.append(f"{results.adjusted_pvalues[number - 1]:.4g}")
-        table.append(row if confidence is None else [*row, _effect(lesion, confidence)])
+    holm = results.adjusted_pvalues.tolist() if results.correction == "holm" else None
+    table = lesion_table(results.lesions, holm)
+    if confidence is not None:
+        table[0].append("unbiased estimate")
+        for row, lesion in zip(table[1:], results.lesions, strict=True):
+            row += [] if lesion.status == "no_region" else [_effect(lesion, confidence)]
     print_table(table)
-    print_rows(_split_row(results.lesions[0]))
+    print_rows(shared_rows(results.lesions[0]))
     notes = dict.fromkeys(note for lesion in results.lesions for note in lesion.notes)
-    uncorrected = () if adjusted else ("The p-values are not corrected for the number of lesions.",)
+    uncorrected = () if holm else ("The p-values are not corrected for the number of lesions.",)
     _print_notes((*notes, *uncorrected))
 
 
@@ -94,23 +71,10 @@ def print_table(rows: list[list[str]]) -> None:
         typer.echo("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _selective(result: "roitest.Result") -> str:
-    text = format_pvalue(result.log_pvalue)
-    if result.status == "incomplete":
-        text = f"at most {text} (incomplete; at least {result.pvalue_bounds[0]:.4g})"
-    return f"{text} (approximate)" if result.approximate else text
-
-
 def _effect(result: "roitest.Result", confidence: float) -> str:
     (low, high), estimate = result.confidence_interval(confidence), result.estimate()
     centre = "unknown" if math.isnan(estimate) else f"{estimate:.4g}"
     return f"{centre} ({100 * confidence:g}% interval {low:.4g} to {high:.4g})"
-
-
-def _split_row(result: "roitest.Result") -> dict[str, str]:
-    if result.dice is None:
-        return {}
-    return {"split": f"seed {result.seed}; Dice {result.dice:.2f} with the plain image's region"}
 
 
 def _print_notes(notes: tuple[str, ...]) -> None:

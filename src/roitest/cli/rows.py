@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from roitest.cohort.layout import LESIONS, LEVEL, REPORT, TABLE, Row
-from roitest.report.wording import format_pvalue
+from roitest.drawing.wording import format_pvalue
 
 if TYPE_CHECKING:
     from roitest.cohort.table import Cohort

@@ -1,12 +1,11 @@
 """`roitest test`."""
 
-import contextlib
 import json
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +16,10 @@ from roitest.cli.model_options import ModelOptions
 from roitest.cli.printing import print_lesions, print_result
 from roitest.cli.rows import RowPrinter, printable
 from roitest.cli.selection_options import SelectionOptions
+
+if TYPE_CHECKING:
+    from roitest.cohort.rows import Job
+    from roitest.datasets.dataset import Places
 
 SOME_FAILED, SOME_INCOMPLETE = 1, 3
 """Exit codes. Bad input is 2."""
@@ -74,79 +77,53 @@ def run_tests(
     """
     if model.suffix != ".onnx" and any(path.suffix == ".onnx" for path in images):
         raise roitest.OptionError("The model comes first: roitest test MODEL.onnx IMAGE...")
-    keywords = paired_keywords(inference) | {"select": selection.selection()}
-    if inference.lesions:
-        keywords |= inference.lesion_keywords()
-    network = roitest.load_model(model, strict=inference.method != "split", **loading.keywords())
-    reading = vars(files) | {"lesions": inference.lesions, "confidence_level": inference.confidence}
+    from roitest.cohort.rows import Job
+    from roitest.datasets.dataset import Reader, take_places
+    from roitest.inference.analysis import Analysis
+
+    spec, places = take_places(inference.specification(selection.selection()), inference.reference)
     is_one_image = len(images) == 1 and images[0].is_file() and files.slices is None
-    if is_one_image and cohort.out is None and cohort.scheduler is None:
-        statuses = {_test_one(network, images[0], inference, keywords, reading, as_json)}
+    is_one_image &= cohort.out is None and cohort.scheduler is None
+    if not is_one_image and sys.stdout.isatty():
+        spec = replace(spec, progress=False)  # the rows show the progress
+    analysis = Analysis(loading.load(model, spec), spec)
+    job = Job(analysis, Reader(analysis.source.input, **vars(files)), inference.confidence)
+    if is_one_image:
+        statuses = {_test_one(job, images[0], places, as_json)}
     else:
-        statuses = _test_many(network, images, keywords | reading, cohort, as_json)
+        statuses = _test_many(job, images, places, cohort, as_json)
     if statuses & {"failed", "incomplete"}:
         raise typer.Exit(SOME_FAILED if "failed" in statuses else SOME_INCOMPLETE)
 
 
-def paired_keywords(inference: InferenceOptions) -> dict[str, Any]:
-    """Files are passed on by name, to be paired with each scan and put on its grid."""
-    places = {name: getattr(inference, name) for name in ("mask", "template", "reference")}
-    if inference.sigma is not None and ("{" in inference.sigma or Path(inference.sigma).exists()):
-        with contextlib.suppress(ValueError):
-            places["sigma"] = inference.sigma
-            places["sigma"] = float(inference.sigma)  # a folder named 1 is not --sigma 1
-    left_out: dict[str, Any] = dict.fromkeys(places)
-    rest = replace(inference, **left_out)
-    # A number holds the place of each scan's references.
-    return rest.keywords(references=0.0 if inference.reference else None) | places
-
-
-def _test_one(
-    network: "roitest.Model",
-    image: Path,
-    inference: InferenceOptions,
-    keywords: dict[str, Any],
-    reading: dict[str, Any],
-    as_json: bool,
-) -> str:
-    from roitest.cohort.cases import find_cases, take_places
-    from roitest.cohort.job import Job, Task, Tester, row_of
+def _test_one(job: "Job", image: Path, places: "Places", as_json: bool) -> str:
+    from roitest.cohort.rows import row_of
     from roitest.engine.warmup import ensure_compiled
+    from roitest.io.files import naming
 
-    places = take_places(keywords)
-    job = Job(network, keywords, **reading)
-    (case,) = find_cases([image], places, job.has_volumes())
+    (sample,), confidence = job.reader.find([image], places), job.confidence_level
     ensure_compiled(partial(typer.echo, err=True))
-    result = Tester(job).test(Task(case))
-    row = row_of(result, inference.confidence if as_json else None)
+    record = job.reader.record(sample)
+    with naming(sample.case.scan.name):
+        result = job.analysis.test(record)
+    row = row_of(result, confidence if as_json else None)
     if as_json:
         typer.echo(json.dumps({"image": str(image), **row}))
     elif isinstance(result, roitest.Result):
-        print_result(printable(str(image)), result, inference.confidence)
+        print_result(printable(str(image)), result, confidence)
     else:
-        print_lesions(printable(str(image)), result, inference.confidence)
+        print_lesions(printable(str(image)), result, confidence)
     return str(row["status"])
 
 
 def _test_many(
-    network: "roitest.Model",
-    images: list[Path],
-    keywords: dict[str, Any],
-    options: CohortOptions,
-    as_json: bool,
+    job: "Job", images: list[Path], places: "Places", options: CohortOptions, as_json: bool
 ) -> set[str]:
-    from roitest.cohort.run import cohort_test
+    from roitest.studies import run_cohort
 
     printer = RowPrinter(as_json)
     try:
-        cohort = cohort_test(
-            network,
-            images,
-            on_row=printer.row,
-            progress=False if sys.stdout.isatty() else None,  # the rows show the progress
-            **vars(options),
-            **keywords,
-        )
+        cohort = run_cohort(job, images, places, on_row=printer.row, **vars(options))
     except KeyboardInterrupt:
         if options.out is not None:
             typer.echo("Stopped. The same command resumes from the finished rows.", err=True)

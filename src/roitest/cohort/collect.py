@@ -1,4 +1,4 @@
-"""Hands tasks to a pool, stores each row as it finishes, and passes the rows on in order."""
+"""Hands samples to a pool, stores each row as it finishes, and passes the rows on in order."""
 
 from __future__ import annotations
 
@@ -6,16 +6,14 @@ import functools
 import sys
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TYPE_CHECKING
 
-from roitest.cohort.cases import Case
-from roitest.cohort.job import Outcome, Task, failure
 from roitest.cohort.layout import Row
-from roitest.cohort.pools import Pool
+from roitest.cohort.rows import Tested, failure
+from roitest.cohort.store import Store
+from roitest.datasets.cases import Case
+from roitest.datasets.dataset import Sample
 from roitest.errors import ImageError, RoitestError
-
-if TYPE_CHECKING:
-    from roitest.cohort.store import Store
+from roitest.parallel.pools import Pool
 
 # An error that may be the settings' fault ends the run once this many scans have had one and none
 # has had a p-value.
@@ -24,10 +22,10 @@ MOST_DOUBTS = 5
 
 class Collector:
     def __init__(
-        self, tasks: list[Task], store: Store | None, on_row: Callable[[Row], object]
+        self, samples: list[Sample], store: Store | None, on_row: Callable[[Row], object]
     ) -> None:
-        """Each of `tasks` gets its fingerprint when its turn comes."""
-        self._tasks, self._store, self._on_row = tasks, store, on_row
+        """Each of `samples` gets its fingerprint when its turn comes."""
+        self._samples, self._store, self._on_row = samples, store, on_row
         self._rows: dict[int, Row] = {}
         self._passed_on = 0
         self._doubts: dict[int, RoitestError] = {}
@@ -35,24 +33,27 @@ class Collector:
         self._fingerprint = functools.lru_cache(maxsize=1)(Case.fingerprint)
 
     def run(self, pool: Pool, advance: Callable[[], object]) -> list[Row]:
-        running: dict[Future[Outcome], int] = {}
+        running: dict[Future[Tested], int] = {}
 
-        def finish(index: int, outcome: Outcome) -> None:
-            self._accept(index, outcome)
+        def finish(index: int, tested: Tested) -> None:
+            self._accept(index, tested)
             advance()
 
         def collect(timeout: float) -> None:
             for future in wait(running, timeout, FIRST_COMPLETED).done:
-                index, outcome = running.pop(future), future.result()
-                if self._store is not None and outcome.row["status"] != "failed":
-                    self._store.put(self._tasks[index], outcome)
-                finish(index, outcome)
+                index, tested = running.pop(future), future.result()
+                if isinstance(tested, RoitestError):  # not the test's own: the worker failed
+                    message = f"{self._samples[index].case.scan.name}: {tested}"
+                    tested = failure(message, RoitestError(message))
+                if self._store is not None and tested.row["status"] != "failed":
+                    self._store.put(self._samples[index], tested)
+                finish(index, tested)
 
-        for index in range(len(self._tasks)):
+        for index in range(len(self._samples)):
             if (known := self._known(index)) is not None:
                 finish(index, known)
             else:
-                running[pool.submit(self._tasks[index])] = index
+                running[pool.submit(self._samples[index])] = index
             collect(0)
             while running and len(running) >= pool.capacity():
                 collect(0.5)
@@ -61,29 +62,31 @@ class Collector:
         if not self._has_result:
             raise self._verdict()
         self._pass_on()
-        return [self._rows[index] for index in range(len(self._tasks))]
+        return [self._rows[index] for index in range(len(self._samples))]
 
-    def _known(self, index: int) -> Outcome | None:
-        """The outcome of a task that needs no worker."""
-        task = self._tasks[index]
-        if task.case.problem is not None:
-            return failure(task.case.problem)
+    def _known(self, index: int) -> Tested | None:
+        """The row of a sample that needs no worker."""
+        sample = self._samples[index]
+        if sample.case.problem is not None:
+            return failure(sample.case.problem)
         if self._store is None:
             return None
         try:
-            self._tasks[index] = task = task._replace(fingerprint=self._fingerprint(task.case))
+            self._samples[index] = sample = sample._replace(
+                fingerprint=self._fingerprint(sample.case)
+            )
         except ImageError as error:
             return failure(str(error))
-        return self._store.get(task)
+        return self._store.get(sample)
 
-    def _accept(self, index: int, outcome: Outcome) -> None:
-        task, status = self._tasks[index], outcome.row["status"]
-        self._rows[index] = _labelled(task, outcome.row)
+    def _accept(self, index: int, tested: Tested) -> None:
+        sample, status = self._samples[index], tested.row["status"]
+        self._rows[index] = _labelled(sample, tested.row)
         self._has_result |= status != "failed"
         self._has_pvalue |= status in ("ok", "incomplete")
-        if outcome.doubt is not None and not self._has_pvalue:
-            self._doubts[index] = outcome.doubt
-            if len({self._tasks[each].case.scan for each in self._doubts}) >= MOST_DOUBTS:
+        if tested.doubt is not None and not self._has_pvalue:
+            self._doubts[index] = tested.doubt
+            if len({self._samples[each].case.scan for each in self._doubts}) >= MOST_DOUBTS:
                 raise self._doubts[min(self._doubts)]
         if self._has_pvalue or (self._has_result and not self._doubts):
             self._pass_on()
@@ -103,7 +106,7 @@ class Collector:
         return ImageError("\n  ".join(heading + errors[:10] + more))
 
 
-def _labelled(task: Task, row: Row) -> Row:
-    place = {} if task.slice is None else {"slice": task.slice}
+def _labelled(sample: Sample, row: Row) -> Row:
+    place = {} if sample.slice is None else {"slice": sample.slice}
     # Each row arrives with its own copies of the keys, which would be a third of its size.
-    return {"image": task.case.scan.name, **place, **{sys.intern(k): v for k, v in row.items()}}
+    return {"image": sample.case.scan.name, **place, **{sys.intern(k): v for k, v in row.items()}}

@@ -2,57 +2,45 @@
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
-import inspect
 import json
 import platform
-from dataclasses import fields
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from roitest.cohort.cases import file_digest
-from roitest.cohort.job import Job
 from roitest.cohort.layout import FORMAT_VERSION
-from roitest.hypotheses.contrasts import Reference
-from roitest.inference.options import Options
-from roitest.stats.descriptions import shown
+from roitest.cohort.rows import Job
+from roitest.hypotheses.contrasts import Contrast
+from roitest.hypotheses.maps import ScoreMap
+from roitest.stats.descriptions import code_digest, shown
+from roitest.stats.noise import NoiseModel
 
 _LIBRARIES = "imagecodecs nibabel numba numpy onnx onnxruntime pillow pydicom scipy tifffile"
 
 
 def record_of(job: Job, roles: list[str]) -> dict[str, Any]:
     """`roles` are those of each scan's partners. Rows are reused only with equal "settings"."""
-    model, source = job.model, job.model.source
-    defaults = {field.name: field.default for field in fields(Options)}
-    settings = defaults | job.keywords | vars(job)
-    for name in ("model", "keywords", "progress"):
-        settings.pop(name, None)
-    settings |= dict.fromkeys(roles, "from files")
-    settings["reference"] = roles.count("reference")
+    spec, reader, source = job.analysis.spec, job.reader, job.analysis.source
+    identity = _described(source.identity())
+    settings = vars(spec) | {"contrast": spec.comparison, "lesions": spec.lesions is not None}
+    settings |= {"min_size": spec.lesions.min_size} if spec.lesions else {}
+    settings |= {"channel": reader.channel, "slices": reader.slices, "key": reader.key}
+    settings |= dict.fromkeys(roles, "from files") | {"reference": roles.count("reference")}
+    del settings["progress"]
     return {
         "format_version": FORMAT_VERSION,
         "versions": {name: metadata.version(name) for name in _LIBRARIES.split()}
         | {"python": platform.python_version(), "roitest": metadata.version("roitest")},
-        "model": {
-            **(_file_of(source) if isinstance(source, Path) and source.is_file() else {}),
-            "input": model.input.describe(),
-            "options": _described(vars(model.options)),
-        },
         "settings": {
             "roitest": metadata.version("roitest"),
-            "model_sha256": model.network(()).digest,
-            "channel_axis": model.input.channel_axis,
+            "model_sha256": identity.pop("sha256"),
+            "channel_axis": source.input and source.input.channel_axis,
+            "confidence_level": job.confidence_level,
             **_described(settings),
         },
+        "model": identity,
     }
-
-
-def _file_of(model: Path) -> dict[str, str]:
-    return {"file": model.name, "file_sha256": file_digest(model)}
 
 
 def settings_text(record: dict[str, Any]) -> str:
@@ -68,23 +56,20 @@ def _described(value: Any) -> Any:
     if isinstance(value, int | float):
         is_whole = isinstance(value, int) or value.is_integer()
         return int(value) if is_whole else value if np.isfinite(value) else str(value)
-    if isinstance(value, dict | Reference):
-        items = value if isinstance(value, dict) else vars(value)
-        return {name: _described(item) for name, item in items.items()}
+    if isinstance(value, dict):
+        return {name: _described(item) for name, item in value.items()}
     if type(value).__module__.startswith("roitest."):
-        return repr(value)
+        # It may hold a user's function or rule, whose repr would not say what that does.
+        return _described(vars(value)) if _is_foreign(value) else repr(value)
     if isinstance(value, list | tuple) or hasattr(value, "__array__"):
         return shown(np.asarray(value, np.float64))
-    return f"{getattr(value, '__qualname__', type(value).__name__)} <{_code_digest(value)}>"
+    name = getattr(value, "__qualname__", type(value).__name__)
+    return f"{name} <sha256 {code_digest(value)[:16]}>"
 
 
-def _code_digest(value: Any) -> str:
-    """Of a user's function or object. An importable one pickles as its name, so add its file."""
-    import cloudpickle
-
-    content = cloudpickle.dumps(value)
-    with contextlib.suppress(OSError, TypeError):
-        module = inspect.getmodule(value) or inspect.getmodule(type(value))
-        if module is not None and module.__name__ != "__main__":
-            content += inspect.getsource(module).encode()
-    return f"sha256 {hashlib.sha256(content).hexdigest()[:16]}"
+def _is_foreign(value: Any) -> bool:
+    if type(value).__module__.startswith("roitest.stats"):  # these describe even an operator
+        return False
+    if type(value).__module__.startswith("roitest."):
+        return any(map(_is_foreign, getattr(value, "__dict__", {}).values()))
+    return callable(value) or isinstance(value, Contrast | ScoreMap | NoiseModel)

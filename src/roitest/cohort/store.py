@@ -11,8 +11,6 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from roitest.cohort.cases import file_digest
-from roitest.cohort.job import Outcome, Task
 from roitest.cohort.layout import (
     DATABASE,
     FORMAT_VERSION,
@@ -23,8 +21,11 @@ from roitest.cohort.layout import (
     REPORT,
     TABLE,
 )
+from roitest.cohort.rows import Tested
+from roitest.datasets.dataset import Sample
 from roitest.errors import OptionError
 from roitest.io.formats import split_name
+from roitest.stats.descriptions import file_digest
 from roitest.writing import new_file
 
 _OUTPUTS = (RECORD, TABLE, LINES, LESIONS, REPORT)
@@ -119,8 +120,8 @@ class Store:
                     "choose another folder, or allow replacing it with `overwrite` (--overwrite)."
                 )
 
-    def require_no_scan_left_out(self, tasks: Iterable[Task]) -> None:
-        named = set(map(_source, tasks))
+    def require_no_scan_left_out(self, samples: Iterable[Sample]) -> None:
+        named = set(map(_source, samples))
         stored = self._sql("SELECT DISTINCT source FROM rows ORDER BY source")
         left_out = [path for (path,) in stored if path not in named and os.path.exists(path)]
         if left_out and not self._overwrite:
@@ -129,13 +130,13 @@ class Store:
                 f"such as {os.fsdecode(left_out[0])}. Name them too. Or: {_ELSEWHERE}"
             )
 
-    def get(self, task: Task) -> Outcome | None:
+    def get(self, sample: Sample) -> Tested | None:
         query = "SELECT row, labels, preview FROM rows WHERE run = ? AND key = ?"
-        found = self._sql(query, [self._run, _key(task)]).fetchone()
-        return None if found is None else Outcome(json.loads(found[0]), *found[1:])
+        found = self._sql(query, [self._run, _key(sample)]).fetchone()
+        return None if found is None else Tested(json.loads(found[0]), *found[1:])
 
-    def put(self, task: Task, outcome: Outcome) -> None:
-        values = [_key(task), _source(task), json.dumps(outcome.row), *outcome[1:3]]
+    def put(self, sample: Sample, tested: Tested) -> None:
+        values = [_key(sample), _source(sample), json.dumps(tested.row), *tested[1:3]]
         self._sql("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?)", [self._run, *values])
 
     def begin_outputs(self) -> None:
@@ -154,10 +155,13 @@ class Store:
             self._sql("INSERT OR IGNORE INTO written VALUES (?)", [digest.hexdigest()])
         self._kept.add(path)
 
-    def drop_all_but(self, tasks: Collection[Task], failed: Iterable[Task]) -> None:
+    def drop_all_but(self, samples: Collection[Sample], failed: Iterable[Sample]) -> None:
         """A scan that failed this time keeps its old row, for when it can be read again."""
         self._remove_our_other_files()
-        sources, spared = {_key(task): _source(task) for task in tasks}, set(map(_source, failed))
+        sources, spared = (
+            {_key(sample): _source(sample) for sample in samples},
+            set(map(_source, failed)),
+        )
         self._sql("BEGIN")
         self._sql("DELETE FROM rows WHERE run != ?", [self._run])
         self._sql("DELETE FROM runs WHERE id != ?", [self._run])
@@ -187,9 +191,9 @@ def _may_be_region(path: Path) -> bool:
     return split_name(path)[1] is not None and not path.name.startswith("._")
 
 
-def _key(task: Task) -> str:
-    return f"{task.fingerprint}/{task.slice}"
+def _key(sample: Sample) -> str:
+    return f"{sample.fingerprint}/{sample.slice}"
 
 
-def _source(task: Task) -> bytes:
-    return os.fsencode(os.path.realpath(task.case.scan.files[0]))
+def _source(sample: Sample) -> bytes:
+    return os.fsencode(os.path.realpath(sample.case.scan.files[0]))

@@ -69,7 +69,18 @@ class Cohort:
 
 
 def load_cohort(folder: str | os.PathLike[str]) -> Cohort:
-    """Read the results that `cohort_test` or `roitest test --out` wrote."""
+    """Read the results that `cohort_test` or `roitest test --out` wrote.
+
+    Returns:
+        The `Cohort`, as the run itself returned it.
+
+    Examples:
+        >>> from roitest import demo
+        >>> np.save("scan.npy", demo.lesion_image())
+        >>> cohort = roitest.cohort_test(demo.NETWORK, "scan.npy", sigma=1.0, out="results")
+        >>> roitest.load_cohort("results") == cohort
+        True
+    """
     try:
         record = json.loads(Path(folder, RECORD).read_bytes())
         if (version := record["format_version"]) != FORMAT_VERSION:

@@ -36,6 +36,14 @@ def inspect_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Inspectio
     """Describe any ONNX model, even one that `load_model` refuses.
 
     Of several inputs, the first one of the highest rank is taken for the image.
+
+    Returns:
+        Its `inputs`, `outputs` and possible `maps`, and a line for each `unsupported` node.
+
+    Examples:
+        >>> from roitest import demo
+        >>> roitest.inspect_model(demo.NETWORK).unsupported
+        []
     """
     model = read_onnx(source)
     editing.fix_inputs(model, {})

@@ -15,13 +15,15 @@ from roitest.arrays import Floats, Shape
 from roitest.caching import RecentItems
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
-from roitest.errors import ModelError
-from roitest.frontend.images import ChannelAxis
+from roitest.errors import ModelError, OptionError
+from roitest.frontend.images import ChannelAxis, ImageInput
 from roitest.frontend.network import LoadOptions, Network
 from roitest.frontend.pytorch import Exporter, is_module
 from roitest.frontend.reading import read_onnx
 from roitest.frontend.scaling import Scaling
+from roitest.frontend.sources import Ending, Needs, Runner, Source
 from roitest.frontend.trace import Trace, flatten, trace_network
+from roitest.stats.descriptions import file_digest
 
 Item = TypeVar("Item")
 
@@ -29,8 +31,10 @@ Item = TypeVar("Item")
 KEPT_ITEMS = 12
 
 
-class Model:
+class Model(Source):
     """A network that can be tested. It holds nothing of any image, so threads may share it."""
+
+    input: ImageInput
 
     def __init__(self, source: Any, options: LoadOptions) -> None:
         self.options = options
@@ -48,13 +52,6 @@ class Model:
                 f"not {type(source).__name__}."
             )
         self.input = self._source.image
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the network as it was loaded, even if its file has changed since."""
-        return {name: value for name, value in vars(self).items() if name != "_built"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _built=RecentItems(KEPT_ITEMS))
 
     def __repr__(self) -> str:
         return f"<roitest.Model with input {self.input.describe()}>"
@@ -79,6 +76,40 @@ class Model:
             each.run(pixels, network.outputs) for each in (network, network.original)
         )
         return max(float(np.abs(a - b).max()) for a, b in zip(changed, original, strict=True))
+
+    def runner(self, image: ArrayLike, needs: Needs) -> Runner:
+        return self.network(self.input.fit(image).shape, needs.tensors)
+
+    def identity(self) -> dict[str, Any]:
+        if not isinstance(self._source, Network):
+            raise OptionError(
+                "A cohort needs an ONNX model, whose hash goes on record. Export the network "
+                "first, for example with torch.onnx.export."
+            )
+        found = {"input": self.input.describe(), "options": vars(self.options)}
+        if isinstance(self.source, Path) and self.source.is_file():
+            found |= {"file": self.source.name, "file_sha256": file_digest(self.source)}
+        return found | {"sha256": self._source.digest}
+
+    def describe(self) -> str:
+        return "A trained neural network"
+
+    def ending(self) -> Ending | None:
+        return self._source.ending() if isinstance(self._source, Network) else "region"
+
+    def preparation(self) -> list[str]:
+        scaling, output, pieces = self.options.scaling, self.options.output, self.options.pieces
+        sentences = (
+            scaling and scaling.describe(),
+            output and f"The network was cut at its tensor {output}.",
+            pieces and f"Hidden sigmoid and tanh units were replaced by {pieces} linear pieces.",
+        )
+        return [sentence for sentence in sentences if sentence]
+
+    def notes(self, pixels: Floats) -> list[str]:
+        if self.options.pieces is None:
+            return []
+        return [f"Linear pieces moved the model's output by up to {self.output_shift(pixels):.3g}."]
 
     def require_supported(self) -> None:
         """Refuse what the engine or onnxruntime cannot run. A module is checked when exported."""
@@ -136,6 +167,15 @@ def load_model(
             convolution does not take the image.
         strict: False accepts any model that onnxruntime can run, for `method="split"`. The
             other methods still refuse it.
+
+    Returns:
+        A `Model`, to pass to any test. Calling it gives the forward pass.
+
+    Examples:
+        >>> from roitest import demo
+        >>> model = roitest.load_model(demo.NETWORK, scaling=roitest.FixedScaling(mean=100, std=20))
+        >>> model(100 + 20 * demo.lesion_image()).shape
+        (1, 1, 32, 32)
     """
     options = LoadOptions(
         fixed_inputs or {}, output, channel_axis, scaling, pieces, seed, input_shape

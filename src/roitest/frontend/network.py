@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import difflib
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -20,8 +20,11 @@ from roitest.frontend.images import ChannelAxis, ImageInput
 from roitest.frontend.pieces import replace_hidden_curves
 from roitest.frontend.runtime import open_session, run_session
 from roitest.frontend.scaling import Scaling
+from roitest.frontend.sources import Runner
 from roitest.frontend.structure import Structure
 from roitest.frontend.support import Support
+
+Item = TypeVar("Item")
 
 _FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 
@@ -39,8 +42,10 @@ class LoadOptions:
     input_shape: Sequence[int | None] | None = None
 
 
-class Network:
+class Network(Runner):
     """Takes over `proto` and edits it. It may still hold nodes that the engine refuses."""
+
+    structure: Structure
 
     def __init__(self, proto: onnx.ModelProto, options: LoadOptions) -> None:
         self.proto = proto
@@ -50,6 +55,7 @@ class Network:
         editing.cut_at(proto, self.outputs)
         self._is_random = editing.seed_random_nodes(proto, options.seed)
         self._sessions: dict[tuple[str, ...], Any] = {}
+        self._remembered: dict[Hashable, Any] = {}
 
         image = _image_input(proto.graph)
         if options.input_shape is not None:
@@ -57,7 +63,6 @@ class Network:
         self.dtype = onnx.helper.tensor_dtype_to_np_dtype(image.type.tensor_type.elem_type)
         self.image = _describe_input(proto.graph, image, options.channel_axis)
         self.scaled_input = self.image.name
-        """The tensor that the original model sees."""
         if options.scaling is not None:
             self._prepend(options.scaling)
         self.original: Network | None = None
@@ -79,6 +84,13 @@ class Network:
     def digest(self) -> str:
         """SHA-256 of the model as it is tested, load options included."""
         return hashlib.sha256(self.proto.SerializeToString(deterministic=True)).hexdigest()
+
+    def remembered(self, key: Hashable, build: Callable[[], Item]) -> Item:
+        """Keep something small that was derived from the graph."""
+        if key not in self._remembered:
+            self._remembered[key] = build()
+        item: Item = self._remembered[key]
+        return item
 
     def tensor_named(self, name: str) -> str:
         """The tensor of this name, or the first output of the node of this name."""

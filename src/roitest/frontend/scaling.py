@@ -22,6 +22,10 @@ class Scaling(ABC):
     def write(self, writer: NodeWriter, x: str, image: ImageInput) -> str:
         """Append the nodes that scale `x`, and return the name of the result."""
 
+    def describe(self) -> str:
+        """A sentence for the methods paragraph."""
+        return "Intensities were scaled by fixed constants before the network."
+
 
 @dataclass(frozen=True)
 class FixedScaling(Scaling):
@@ -48,6 +52,10 @@ class _ByImage(Scaling):
     per_channel: bool = False
     epsilon: float = 0.0
     """Added to the divisor."""
+
+    def describe(self) -> str:
+        kind = "z-score" if isinstance(self, ZScoreScaling) else "min-max"
+        return f"Each image was {kind} scaled before the network, as part of the selection."
 
     def _axes(self, image: ImageInput) -> list[int]:
         kept = image.channel_axis if self.per_channel else None

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from onnx import GraphProto, NodeProto
 from onnx.numpy_helper import to_array
 
 from roitest.frontend.protos import SHAPE_ONLY, attributes_of, reads_of
 from roitest.frontend.registry import OPERATORS
+from roitest.frontend.sources import Ending, Wiring
 
 _CHANNELS_FIRST = frozenset(
     {
@@ -46,7 +48,7 @@ def only_moves(node: NodeProto) -> bool:
     )
 
 
-class Structure:
+class Structure(Wiring):
     def __init__(self, graph: GraphProto, varying: set[str]) -> None:
         self._graph = graph
         self._varying = varying
@@ -61,6 +63,14 @@ class Structure:
     def head(self, name: str) -> NodeProto | None:
         """The last node that computes something for a tensor."""
         return next((node for node in self.lineage(name) if not only_moves(node)), None)
+
+    def ending(self, name: str) -> Ending | None:
+        """A softmax counts only if none of its classes was cut off."""
+        head, moves = self.head(name), takewhile(only_moves, self.lineage(name))
+        if head is not None and head.op_type in ("Softmax", "LogSoftmax"):
+            is_cut = any(node.op_type in ("Slice", "Gather", "Split") for node in moves)
+            return None if is_cut else "softmax"
+        return "sigmoid" if head is not None and head.op_type == "Sigmoid" else None
 
     def channel_axis(self, name: str) -> int | None:
         """Where a convolution or the like left a tensor's channels, if that can be followed."""

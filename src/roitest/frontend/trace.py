@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roitest.arrays import Array, Floats, Shape
+from roitest.arrays import Floats, Shape
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
 from roitest.errors import ImageError, ModelError, ModelMismatchError, OptionError
@@ -72,16 +72,6 @@ def trace_network(network: Network, image: Floats, names: Sequence[str]) -> Trac
         tensors[name] = value
     _verify(network, tensors, image)
     return Trace(network, image.shape[1:], tensors)
-
-
-def trace_results(network: Network, space: Shape, results: dict[str, Array]) -> Trace:
-    """A graph whose input is onnxruntime's values of the tensors, laid end to end."""
-    sizes = [value.size for value in results.values()]
-    flat = new_input(Graph(), (sum(sizes),), channel_axis=None)
-    parts = zip(results.items(), np.split(flat.address, np.cumsum(sizes)[:-1]), strict=True)
-    return Trace(
-        network, space, {name: flat.at(part.reshape(value.shape)) for (name, value), part in parts}
-    )
 
 
 def _verify(network: Network, tensors: dict[str, Tensor], image: Floats) -> None:

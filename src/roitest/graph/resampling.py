@@ -46,13 +46,3 @@ def interpolate(
 
 def nearest(x: Tensor, axis: int, positions: Array) -> Tensor:
     return x.at(np.take(x.address, positions.astype(int), axis=axis, mode="clip"))
-
-
-def resized(x: Tensor, axis: int, length: int, smoothly: bool) -> Tensor:
-    """As PyTorch's `interpolate` does without `align_corners`: linear, or nearest-exact."""
-    if x.shape[axis] == length:
-        return x
-    centres = (np.arange(length) + 0.5) * x.shape[axis] / length
-    if smoothly and x.shape[axis] > 1:
-        return interpolate(x, axis, np.clip(centres - 0.5, 0, x.shape[axis] - 1))
-    return nearest(x, axis, np.floor(centres))

@@ -9,17 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from onnx import NodeProto
 
-from roitest.arrays import Floats
-from roitest.engine.evaluator import Evaluator
-from roitest.engine.program import Program
+from roitest.arrays import Floats, Shape
 from roitest.errors import OptionError
-from roitest.frontend.lowering import lower
+from roitest.frontend.linear_maps import linear_map
 from roitest.frontend.network import Network
-from roitest.frontend.trace import Trace, symbolic_image
-from roitest.graph import algebra
-from roitest.graph.nodes import Graph, Kind
-from roitest.graph.primitives import rectify
-from roitest.graph.tensor import Tensor, new_input
+from roitest.frontend.sources import Runner
 from roitest.hypotheses.layouts import as_channels
 from roitest.hypotheses.maps import (
     Interpolation,
@@ -29,7 +23,8 @@ from roitest.hypotheses.maps import (
     lead_of,
     to_image_size,
 )
-from roitest.hypotheses.stage import Stage
+from roitest.hypotheses.scorers import Layers, Scorer
+from roitest.hypotheses.values import Values, moved, rectified
 
 _REDUCTIONS = ("ReduceMean", "ReduceMax")
 _POOLS = (*_REDUCTIONS, "GlobalAveragePool", "GlobalMaxPool", "AveragePool", "MaxPool")
@@ -55,27 +50,38 @@ class ClassActivationMap(ScoreMap):
     """Set negative values to zero before resizing."""
     _is_predicted: bool = False
 
-    def tensors(self, network: Network) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_find_head(network)))
+    def describe(self) -> str:
+        chosen = "the predicted class" if self.label is None else f"class {self.label}"
+        return f"its {'rectified ' if self.rectified else ''}class activation map of {chosen}"
 
-    def settle(self, stage: Stage) -> ScoreMap:
+    def tensors(self, runner: Runner) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_find_head(_network(runner))))
+
+    def settle(self, scorer: Scorer) -> ScoreMap:
         if self.label is not None:
             return self
-        names = self.tensors(stage.network)
-        _, logits = stage.evaluate(("logits", names), names, lambda trace: [_logits(trace)])
-        return replace(self, label=int(logits.argmax()), _is_predicted=True)
+        names = self.tensors(scorer.runner)
+        logits = scorer.evaluate(("logits", names), names, lambda layers: [_logits(layers)])
+        return replace(self, label=int(logits.values.argmax()), _is_predicted=True)
 
-    def build(self, trace: Trace) -> Scores:
-        logits = _logits(trace)
-        label = checked_index(self.label or 0, logits.shape[0], "class")
-        features = as_channels(trace, _find_head(trace.network).features)
-        weights = _class_weights(trace, features.shape[0])[label]
-        by_pixel = features.at(np.moveaxis(features.address, 0, -1))
-        scores = algebra.as_tensor(algebra.matmul(by_pixel, weights))
-        scores = to_image_size(
-            rectify(scores) if self.rectified else scores, trace, self.interpolation
-        )
-        return Scores(scores, (lead_of(logits, [label]),) if self._is_predicted else ())
+    def build(self, layers: Layers) -> Scores:
+        logits, network = _logits(layers), _network(layers.runner)
+        label, head = checked_index(self.label or 0, logits.shape[0], "class"), _find_head(network)
+        features = as_channels(layers, head.features)
+        pooled = layers.tensors[head.pooled].shape
+        if np.prod(pooled) != features.shape[0]:
+            raise _not_a_classifier("its last pooling is not over the whole image")
+        weights = _with_negative_class(_head_weights(network, pooled, layers.space))[label]
+        scores = moved(features, lambda x: np.moveaxis(x, 0, -1)) @ weights
+        scores = rectified(scores) if self.rectified else scores
+        guards = (lead_of(logits, [label]),) if self._is_predicted else ()
+        return Scores(to_image_size(scores, layers, self.interpolation), guards)
+
+
+def _network(runner: Runner) -> Network:
+    if not isinstance(runner, Network):
+        raise _not_a_classifier("only a model shows its layers")
+    return runner
 
 
 def _find_pooling(network: Network, output: str) -> NodeProto | None:
@@ -103,36 +109,28 @@ def _find_head(network: Network) -> _Head:
     return _Head(features, pool.output[0], logits)
 
 
-def _with_negative_class(logits: Tensor) -> Tensor:
-    flat = logits.reshape((-1,))
-    return flat if flat.shape[0] > 1 else algebra.stack_last([algebra.negate(flat), flat])[0]
+def _with_negative_class(by_class: Values) -> Values:
+    if by_class.shape[0] > 1:
+        return by_class
+    return by_class[[0, 0]] * np.reshape([-1.0, 1.0], (2, *[1] * (by_class.ndim - 1)))
 
 
-def _logits(trace: Trace) -> Tensor:
-    return _with_negative_class(trace.tensors[_find_head(trace.network).logits])
+def _logits(layers: Layers) -> Values:
+    logits = layers.tensors[_find_head(_network(layers.runner)).logits]
+    return _with_negative_class(logits.reshape((-1,)))
 
 
-def _class_weights(trace: Trace, channels: int) -> Floats:
-    """classes × channels: the slopes of the logits in the pooled features, however it is wired."""
-    network, head = trace.network, _find_head(trace.network)
-    shape = trace.tensors[head.pooled].shape
-    if np.prod(shape) != channels:
-        raise _not_a_classifier("its last pooling is not over the whole image")
-    graph = Graph()
-    image = symbolic_image(network, (network.image.channels or 1, *trace.space))  # for its shape
-    given = {head.pooled: new_input(graph, shape, None), network.image.name: image}
+def _head_weights(network: Network, pooled: Shape, space: Shape) -> Floats:
+    """logits × channels: the slopes of the logits in the pooled features, however it is wired."""
+    head = _find_head(network)
     if network.image.name in _read_past(network, head):
         raise _not_a_classifier("some features bypass its last pooling")
-    logits = _with_negative_class(algebra.as_tensor(lower(network.proto, given, [head.logits])[0]))
-    nodes = [graph.nodes[number] for number in graph.ancestors(logits.address)]
-    if not all(node.is_affine or node.kind in (Kind.INPUT, Kind.CONSTANT) for node in nodes):
+    weights = network.remembered(
+        ("head", pooled), lambda: linear_map(network, head.pooled, pooled, head.logits, space)
+    )
+    if weights is None:
         raise _not_a_classifier("the layers after its pooling are not linear")
-    columns = []
-    with Evaluator(Program(logits), np.zeros(channels)) as evaluator:
-        for direction in np.eye(channels):
-            evaluator.line[1] = direction
-            columns.append(evaluator.bands(0.0, 1.0)[1])
-    return np.stack(columns, axis=1)
+    return weights
 
 
 def _read_past(network: Network, head: _Head) -> set[str]:

@@ -7,27 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from roitest.arrays import Bools
-from roitest.engine.prover import Conditions
 from roitest.errors import OptionError
-from roitest.frontend.network import Network
-from roitest.frontend.trace import Trace
 from roitest.hypotheses.maps import ClassMargin, ScoreMap, Scores
+from roitest.hypotheses.scorers import Layers, Marking, Scorer
 from roitest.hypotheses.selections import Selection
-from roitest.hypotheses.stage import Event, Stage
+from roitest.hypotheses.values import Values
 
 
 @dataclass(frozen=True)
-class _BothMargins(ScoreMap):
-    """The first class's margins, guarded by the second's."""
+class _BothMargins(ClassMargin):
+    """The chosen classes' margins, guarded by the rival's."""
 
-    first: ClassMargin
-    second: ClassMargin
+    rival: int = 0
 
-    def tensors(self, network: Network) -> tuple[str, ...]:
-        return self.first.tensors(network)
-
-    def build(self, trace: Trace) -> Scores:
-        return Scores(self.first.build(trace).pixels, (self.second.build(trace).pixels,))
+    def build(self, layers: Layers) -> Scores:
+        rivals = ClassMargin(self.name, (self.rival,)).build(layers).pixels
+        return Scores(super().build(layers).pixels, (rivals,))
 
 
 @dataclass(frozen=True)
@@ -46,16 +41,14 @@ class ClassPair(Selection):
                 f"Class {self.rival} is part of the selected region. Select another class with "
                 "`Argmax(label)` (--argmax --class N)."
             )
-        return _BothMargins(first, ClassMargin(first.name, (self.rival,)))
+        return _BothMargins(first.name, first.labels, self.rival)
 
-    def select(self, stage: Stage, mask: Bools | None) -> Event:
-        plan, values = self._evaluate(stage, self.map, lambda margin: [margin], keep=True)
-        region = values.reshape(2, *stage.image.shape[1:])[0] > 0
+    def margins(self, scores: Values, mask: Bools | None) -> Values:
+        return scores
+
+    def select(self, scorer: Scorer, mask: Bools | None) -> Marking:
+        margins = self._evaluate(scorer, self.map, lambda margin: [margin], keep=True)
+        region, rivals = margins.values.reshape(2, *scorer.space) > 0
         if mask is None:
-            return Event(region, plan, Conditions(values))
-        return Event(region & mask, plan, Conditions(values, np.tile(mask.ravel(), 2)))
-
-
-def rival_pixels(event: Event) -> Bools:
-    """Where the second class wins, in the event of a `ClassPair`."""
-    return np.asarray(event.conditions.observed.reshape(2, *event.region.shape)[1] > 0)
+            return Marking(region, margins, rivals=rivals)
+        return Marking(region & mask, margins, np.tile(mask.ravel(), 2), rivals=rivals & mask)

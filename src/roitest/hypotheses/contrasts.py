@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -18,10 +19,25 @@ from numpy.typing import ArrayLike
 from roitest.arrays import Bools, Floats, Shape
 from roitest.errors import OptionError
 from roitest.frontend.images import real_array
+from roitest.hypotheses.class_pair import ClassPair
+from roitest.hypotheses.selections import Selection
 from roitest.stats.descriptions import describe
 
 
 class Contrast(ABC):
+    """A contrast of your own defines `weights`.
+
+    Examples:
+        >>> from roitest import demo
+        >>> class AgainstTheRowsAbove(roitest.Contrast):
+        ...     def weights(self, region, mask, shape):
+        ...         return (region / region.sum() - np.roll(region, -9, 0) / region.sum())[None]
+        >>> model, image = demo.load_network(), demo.lesion_image()
+        >>> result = roitest.region_test(model, image, sigma=1, contrast=AgainstTheRowsAbove())
+        >>> round(result.statistic, 1)
+        1.8
+    """
+
     @abstractmethod
     def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
         """η as channels × space, or None if there is nothing to compare.
@@ -29,17 +45,49 @@ class Contrast(ABC):
         The region may be compared with the other pixels of `mask`.
         """
 
+    def describe(self, part: str, others: str) -> str:
+        """For the methods paragraph. `part` names the region, and `others` the pixels left."""
+        return f"a custom weighted sum of intensities, with weights that depend only on the {part}"
+
+    def channel_weights(self, channels: int) -> Floats | None:
+        """If η is a weight for each pixel times a fixed one for each channel, the latter."""
+        return None
+
+    def selection(self, select: Selection) -> Selection:
+        """With all else that must be selected, and so conditioned on, to make the weights."""
+        return select
+
+    def references(self) -> Reference | None:
+        """The other scans in which the same weights are applied and subtracted."""
+        return None
+
+
+class _OfMeans(Contrast):
+    channel: int | None
+
+    def channel_weights(self, channels: int) -> Floats:
+        if self.channel is None:
+            return np.full(channels, 1 / channels)
+        if not isinstance(self.channel, int | np.integer) or self.channel not in range(channels):
+            raise OptionError(
+                f"The image has no channel {self.channel!r}: they run from 0 to {channels - 1}."
+            )
+        return np.asarray(np.eye(channels)[int(self.channel)])
+
 
 @dataclass(frozen=True)
-class Background(Contrast):
+class Background(_OfMeans):
     """The region's mean less that of the other pixels: over all channels, or in one."""
 
     channel: int | None = None
 
+    def describe(self, part: str, others: str) -> str:
+        return f"{_mean_of(part, self.channel)} minus that of {others}"
+
     def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
         rest = ~region if mask is None else mask & ~region
         inside, outside = np.count_nonzero(region), np.count_nonzero(rest)
-        spread = _channel_weights(self.channel, shape[0])
+        spread = self.channel_weights(shape[0])
         if inside == 0 or outside == 0:
             return None
         weights = np.multiply.outer(spread / -outside, rest.astype(np.float64))
@@ -49,7 +97,7 @@ class Background(Contrast):
 
 
 @dataclass(frozen=True)
-class Ring(Contrast):
+class Ring(_OfMeans):
     """The region's mean less that of the other pixels within `width` pixels (Euclidean) of it."""
 
     width: float
@@ -59,6 +107,10 @@ class Ring(Contrast):
         if not (isinstance(self.width, Real) and 1 <= self.width < math.inf):
             raise OptionError(f"A ring's width is a number of pixels from 1, not {self.width!r}.")
 
+    def describe(self, part: str, others: str) -> str:
+        near = f"{others} within {self.width:g} pixels of it"
+        return f"{_mean_of(part, self.channel)} minus that of {near}"
+
     def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
         near = within(region, self.width)
         return Background(self.channel).weights(
@@ -67,34 +119,55 @@ class Ring(Contrast):
 
 
 @dataclass(frozen=True)
-class RegionMean(Contrast):
+class RegionMean(_OfMeans):
     """The region's mean alone, to set against a `template` or a `null_value`."""
 
     channel: int | None = None
 
+    def describe(self, part: str, others: str) -> str:
+        return _mean_of(part, self.channel)
+
     def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
-        spread, size = _channel_weights(self.channel, shape[0]), np.count_nonzero(region)
+        spread, size = self.channel_weights(shape[0]), np.count_nonzero(region)
         return np.multiply.outer(spread, region / size) if size else None
 
 
 @dataclass(frozen=True)
-class OtherClass(Contrast):
+class OtherClass(_OfMeans):
     """The mean of the class that `Argmax` selects, less that of the pixels where `label` wins."""
 
     label: int
     channel: int | None = None
+
+    def describe(self, part: str, others: str) -> str:
+        return f"{_mean_of(part, self.channel)} minus that of the pixels of class {self.label}"
+
+    def selection(self, select: Selection) -> Selection:
+        return ClassPair(select, self.label)
 
     def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
         """The selection has narrowed `mask` to the two classes."""
         return Background(self.channel).weights(region, mask, shape)
 
 
-class Reference:
+@dataclass(frozen=True)
+class FunctionContrast(Contrast):
+    """A user's function from the region to a weight for each pixel, in any layout of theirs."""
+
+    function: Callable[[Bools], Any]
+
+    def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
+        given = self.function(region.copy())
+        return None if given is None else real_array(given, "The contrast's result")
+
+
+class Reference(Contrast):
     """The region's mean less its mean in other scans, aligned with the image.
 
     Args:
         images: One scan of the image's shape, or several. Their noise counts, and must be
-            independent of the image's and of each other's.
+            independent of the image's and of each other's. In a cohort, None: each scan
+            has its own `reference`.
         channel: Compare this channel, not the mean of all.
         contrast: Compare this contrast between the scans, in place of the region's mean.
             `Ring` or `Background` ignore a difference in overall brightness.
@@ -103,7 +176,7 @@ class Reference:
 
     def __init__(
         self,
-        images: ArrayLike,
+        images: ArrayLike | None,
         channel: int | None = None,
         *,
         contrast: Any = None,
@@ -112,13 +185,45 @@ class Reference:
     ) -> None:
         if contrast is not None and channel is not None:
             raise OptionError("Name the channel in the Reference's `contrast`.")
-        self.images = real_array(images, "The reference").copy()
-        self.images.setflags(write=False)
-        self.contrast = RegionMean(channel) if contrast is None else contrast
+        self.images = None if images is None else real_array(images, "The reference").copy()
+        self.contrast = RegionMean(channel) if contrast is None else as_contrast(contrast)
         self.sigma, self.covariance = sigma, covariance
 
     def __repr__(self) -> str:
         return describe(self, **vars(self))
+
+    def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
+        return self.contrast.weights(region, mask, shape)
+
+    def describe(self, part: str, others: str) -> str:
+        return (
+            f"{self.contrast.describe(part, others)}, less the same quantity in the aligned, "
+            "independent reference scans (averaged if several)"
+        )
+
+    def channel_weights(self, channels: int) -> Floats | None:
+        return self.contrast.channel_weights(channels)
+
+    def selection(self, select: Selection) -> Selection:
+        return self.contrast.selection(select)
+
+    def references(self) -> Reference:
+        return self
+
+
+def as_contrast(given: Any) -> Contrast:
+    if isinstance(given, Contrast):
+        return given
+    if isinstance(given, type) or not callable(given):
+        raise OptionError(
+            "`contrast` must be one such as Background() or Ring(4), or a function from the "
+            f"region to weights, not {given!r}."
+        )
+    return FunctionContrast(given)
+
+
+def _mean_of(part: str, channel: int | None) -> str:
+    return f"the mean intensity{'' if channel is None else f' (channel {channel})'} of the {part}"
 
 
 def within(region: Bools, distance: float) -> Bools:
@@ -131,13 +236,3 @@ def within(region: Bools, distance: float) -> Bools:
         box = tuple(slice(max(side.start - reach, 0), side.stop + reach) for side in box)
         near[box] = ndimage.distance_transform_edt(~region[box]) <= distance
     return near
-
-
-def _channel_weights(channel: int | None, channels: int) -> Floats:
-    if channel is None:
-        return np.full(channels, 1 / channels)
-    if not isinstance(channel, int | np.integer) or channel not in range(channels):
-        raise OptionError(
-            f"The image has no channel {channel!r}: they run from 0 to {channels - 1}."
-        )
-    return np.asarray(np.eye(channels)[int(channel)])

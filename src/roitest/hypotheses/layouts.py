@@ -7,33 +7,35 @@ import numpy as np
 
 from roitest.arrays import Shape
 from roitest.errors import OptionError
-from roitest.frontend.trace import Trace
-from roitest.graph.tensor import Tensor
+from roitest.hypotheses.scorers import Layers
+from roitest.hypotheses.values import Values, moved
 
 
-def as_channels(trace: Trace, name: str) -> Tensor:
+def as_channels(layers: Layers, name: str) -> Values:
     """The tensor as channels × space, at whatever resolution it has."""
-    tensor = _arranged(trace, name)
+    tensor = _arranged(layers, name)
     if tensor is None:
         raise OptionError(
-            f"The tensor {name!r} has shape {trace.tensors[name].shape}, which is not a map of an "
-            f"image of shape {trace.space}. `roitest inspect` lists the tensors that are."
+            f"The tensor {name!r} has shape {layers.tensors[name].shape}, which is not a map of an "
+            f"image of shape {layers.space}. `roitest inspect` lists the tensors that are."
         )
     return tensor
 
 
-def output_map(trace: Trace, names: Sequence[str]) -> tuple[str, Tensor]:
+def output_map(layers: Layers, names: Sequence[str]) -> tuple[str, Values]:
     """The only one of these tensors that has the image's size."""
-    arranged = {name: _arranged(trace, name) for name in names}
-    maps = {name: t for name, t in arranged.items() if t is not None and t.shape[1:] == trace.space}
+    arranged = {name: _arranged(layers, name) for name in names}
+    maps = {
+        name: t for name, t in arranged.items() if t is not None and t.shape[1:] == layers.space
+    }
     if len(maps) > 1:
         raise OptionError(
             f"The outputs {list(maps)} are all maps. Name one with `output` (--output)."
         )
     if not maps:
-        shapes = ", ".join(f"{name!r} is {trace.tensors[name].shape}" for name in names)
+        shapes = ", ".join(f"{name!r} is {layers.tensors[name].shape}" for name in names)
         raise OptionError(
-            f"No output has the image's shape {trace.space}: {shapes}. If the model trims "
+            f"No output has the image's shape {layers.space}: {shapes}. If the model trims "
             "the image, crop or pad it to a size that the model keeps. For a classifier use "
             "`ClassActivationMap` (--cam); for a coarser map use `Attention` (--attention). "
             "If the image's channels were taken for space, give `channel_axis` (--channel-axis)."
@@ -41,48 +43,40 @@ def output_map(trace: Trace, names: Sequence[str]) -> tuple[str, Tensor]:
     return maps.popitem()
 
 
-def _arranged(trace: Trace, name: str) -> Tensor | None:
-    tensor, space, network = trace.tensors[name], trace.space, trace.network
+def _arranged(layers: Layers, name: str) -> Values | None:
+    tensor, space, wiring = layers.tensors[name], layers.space, layers.runner.structure
     if tensor.shape == space:
         return tensor[None]
-    if tensor.ndim == 4 and tensor.shape[2:] != space and network.structure.pairs_tokens(name):
+    if tensor.ndim == 4 and tensor.shape[2:] != space and wiring.pairs_tokens(name):
         # 1 × heads × queries × keys. Only a class token's row is one map for each head.
-        is_square, row = (
-            tensor.shape[2] == tensor.shape[3],
-            tensor.at(tensor.address[:, :, 0].swapaxes(1, 2)),
-        )
-        grid = _patch_grid(row, space) if is_square else None
+        row = moved(tensor, lambda x: x[:, :, 0].swapaxes(1, 2))
+        grid = _patch_grid(row, space) if tensor.shape[2] == tensor.shape[3] else None
         return grid if grid is not None and math.prod(grid.shape[1:]) < row.shape[1] else None
     if tensor.ndim == len(space) + 2 and tensor.shape[0] == 1:
-        axes = (1, tensor.ndim - 1)
-        options = {axis: np.moveaxis(tensor.address, axis, 1)[0] for axis in axes}
-        known = network.structure.channel_axis(name)
-        fitting = [axis for axis in axes if options[axis].shape[1:] == space]
-        if known in axes or len(fitting) == 1:
-            return tensor.at(options[known if known in axes else fitting[0]])
-        similar = fitting or [axis for axis in axes if _is_similar(options[axis].shape[1:], space)]
-        preferred = sorted(similar, key=lambda axis: axis != network.image.channel_axis)
-        return tensor.at(options[preferred[0]]) if preferred else None
+        spaces = {1: tensor.shape[2:], tensor.ndim - 1: tensor.shape[1:-1]}
+        known = wiring.channel_axis(name)
+        axes = [axis for axis in spaces if axis == known]
+        axes = axes or [axis for axis in spaces if spaces[axis] == space]
+        axes = axes or [axis for axis in spaces if _is_similar(spaces[axis], space)]
+        axes.sort(key=lambda axis: axis != layers.runner.image.channel_axis)
+        return moved(tensor, lambda x: np.moveaxis(x, axes[0], 1)[0]) if axes else None
     if tensor.ndim == len(space) + 1 and tensor.shape[1:] == space:
         return tensor
     if tensor.ndim == 2 and tensor.shape == (1, math.prod(space)):
         return tensor.reshape((1, *space))
-    if (
-        tensor.ndim == len(space) + 1
-        and tensor.shape[0] == 1
-        and not network.structure.holds_tokens(name)
-    ):
+    if tensor.ndim == len(space) + 1 and tensor.shape[0] == 1 and not wiring.holds_tokens(name):
         return tensor if _is_similar(tensor.shape[1:], space) else None
     return _patch_grid(tensor, space) if tensor.ndim == 3 and tensor.shape[0] == 1 else None
 
 
-def _patch_grid(tokens: Tensor, space: Shape) -> Tensor | None:
+def _patch_grid(tokens: Values, space: Shape) -> Values | None:
     """1 × tokens × channels, with a token for each square patch, after a class token or none."""
     count = tokens.shape[1]
     for side in range(1, min(space) + 1):
         grid = [length // side for length in space]
         if all(length % side == 0 for length in space) and count - math.prod(grid) in (0, 1):
-            return tokens.at(tokens.address[0, count - math.prod(grid) :].T.reshape(-1, *grid))
+            patches = moved(tokens[0, count - math.prod(grid) :], np.transpose)
+            return patches.reshape((-1, *grid))
     return None
 
 

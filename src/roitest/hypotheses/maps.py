@@ -1,4 +1,4 @@
-"""Score maps: one number for each pixel, built as more graph on a network's tensors."""
+"""Score maps: one number for each pixel, made from a source's tensors."""
 
 from __future__ import annotations
 
@@ -9,44 +9,42 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Floats
 from roitest.errors import OptionError
-from roitest.frontend.network import Network
-from roitest.frontend.trace import Trace
-from roitest.graph import algebra, peeling, resampling
-from roitest.graph.primitives import rectify
-from roitest.graph.tensor import Tensor
-from roitest.graph.windows import filter_axis
+from roitest.frontend.sources import Needs, Runner
 from roitest.hypotheses.layouts import as_channels, output_map
-from roitest.hypotheses.stage import Stage
+from roitest.hypotheses.scorers import Layers, Scorer
+from roitest.hypotheses.values import Values, channel_of, class_order, filtered
 
 Interpolation = Literal["linear", "nearest"]
 
 
 class Scores(NamedTuple):
-    pixels: Tensor
-    guards: tuple[Tensor, ...] = ()
+    pixels: Values
+    guards: tuple[Values, ...] = ()
     """Values whose signs chose this map, which the test must condition on too."""
 
 
 class ScoreMap(ABC):
-    """Immutable and hashable, since compiled plans are kept by it."""
+    """Immutable and hashable, since compiled selections are kept by it."""
 
     @property
-    def named_tensors(self) -> tuple[str, ...]:
-        """The names that the user gave, which may be layers of a PyTorch module."""
-        return ()
+    def needs(self) -> Needs:
+        return Needs()
 
-    def settle(self, stage: Stage) -> ScoreMap:
+    def describe(self) -> str:
+        """For the methods paragraph."""
+        return f"the map {self!r}"
+
+    def settle(self, scorer: Scorer) -> ScoreMap:
         """This map with any choice that depends on the image made, such as the class."""
         return self
 
     @abstractmethod
-    def tensors(self, network: Network) -> tuple[str, ...]:
-        """The network's tensors that `build` reads."""
+    def tensors(self, runner: Runner) -> tuple[str, ...]:
+        """The source's tensors that `build` reads."""
 
     @abstractmethod
-    def build(self, trace: Trace) -> Scores: ...
+    def build(self, layers: Layers) -> Scores: ...
 
     def gaussian(self, sigma: float) -> ScoreMap:
         """Smoothed as by `scipy.ndimage.gaussian_filter(scores, sigma)`."""
@@ -71,15 +69,15 @@ class _FromOutput(ScoreMap):
     """Needed only if several outputs have the image's size. It may be an inner tensor too."""
 
     @property
-    def named_tensors(self) -> tuple[str, ...]:
-        return (self.name,) if self.name else ()
+    def needs(self) -> Needs:
+        return Needs((self.name,) if self.name else (), channels=self != Output(self.name))
 
-    def tensors(self, network: Network) -> tuple[str, ...]:
-        return (network.tensor_named(self.name),) if self.name else tuple(network.outputs)
+    def tensors(self, runner: Runner) -> tuple[str, ...]:
+        return (runner.tensor_named(self.name),) if self.name else tuple(runner.outputs)
 
-    def channels(self, trace: Trace) -> tuple[str, Tensor]:
+    def channels(self, layers: Layers) -> tuple[str, Values]:
         """The output's name, and the output as channels × space."""
-        return output_map(trace, _FromOutput.tensors(self, trace.network))
+        return output_map(layers, _FromOutput.tensors(self, layers.runner))
 
 
 @dataclass(frozen=True)
@@ -88,13 +86,16 @@ class Output(_FromOutput):
 
     channel: int | None = None
 
-    def build(self, trace: Trace) -> Scores:
-        name, scores = self.channels(trace)
-        count, head = scores.shape[0], trace.network.structure.head(name)
+    def describe(self) -> str:
+        return f"{_channel_words(self.channel)}its output{f' {self.name}' if self.name else ''}"
+
+    def build(self, layers: Layers) -> Scores:
+        name, scores = self.channels(layers)
+        count = scores.shape[0]
         if self.channel is not None:
-            return Scores(peeling.channel(scores, checked_index(self.channel, count, "channel")))
-        if count == 1 or (count == 2 and head and head.op_type in ("Softmax", "LogSoftmax")):
-            return Scores(peeling.channel(scores, count - 1))
+            return Scores(channel_of(scores, checked_index(self.channel, count, "channel")))
+        if count == 1 or (count == 2 and layers.runner.structure.ending(name) == "softmax"):
+            return Scores(channel_of(scores, count - 1))
         raise OptionError(
             f"The output {name!r} has {count} channels. Choose one with `of=Output(channel=...)` "
             "(--class), or select with `Argmax` (--argmax)."
@@ -107,8 +108,8 @@ class ClassMargin(_FromOutput):
 
     labels: tuple[int, ...] | None = None
 
-    def build(self, trace: Trace) -> Scores:
-        name, scores = self.channels(trace)
+    def build(self, layers: Layers) -> Scores:
+        name, scores = self.channels(layers)
         count = scores.shape[0]
         chosen = {checked_index(label, count, "class") for label in self.labels or range(1, count)}
         if not 0 < len(chosen) < count:
@@ -127,18 +128,22 @@ class Attention(ScoreMap):
     interpolation: Interpolation = "linear"
 
     @property
-    def named_tensors(self) -> tuple[str, ...]:
-        return (self.tensor,)
+    def needs(self) -> Needs:
+        return Needs((self.tensor,))
 
-    def tensors(self, network: Network) -> tuple[str, ...]:
-        return (network.tensor_named(self.tensor),)
+    def describe(self) -> str:
+        part = _channel_words(self.channel) or "the channel mean of "
+        return f"{part}its tensor {self.tensor} (after {self.interpolation} interpolation)"
 
-    def build(self, trace: Trace) -> Scores:
-        values = as_channels(trace, self.tensors(trace.network)[0])
+    def tensors(self, runner: Runner) -> tuple[str, ...]:
+        return (runner.tensor_named(self.tensor),)
+
+    def build(self, layers: Layers) -> Scores:
+        values = as_channels(layers, self.tensors(layers.runner)[0])
         if self.channel is None:
-            return Scores(to_image_size(channel_mean(values), trace, self.interpolation))
-        scores = peeling.channel(values, checked_index(self.channel, values.shape[0], "channel"))
-        return Scores(to_image_size(scores, trace, self.interpolation))
+            return Scores(to_image_size(values.mean(axis=0), layers, self.interpolation))
+        scores = channel_of(values, checked_index(self.channel, values.shape[0], "channel"))
+        return Scores(to_image_size(scores, layers, self.interpolation))
 
 
 @dataclass(frozen=True)
@@ -153,22 +158,24 @@ class ReconstructionError(ScoreMap):
             raise OptionError(f'The error is "absolute" or "squared", not {self.kind!r}.')
 
     @property
-    def named_tensors(self) -> tuple[str, ...]:
-        return Output(self.output).named_tensors
+    def needs(self) -> Needs:
+        return Output(self.output).needs._replace(channels=True)
 
-    def tensors(self, network: Network) -> tuple[str, ...]:
-        return (*Output(self.output).tensors(network), network.scaled_input)
+    def describe(self) -> str:
+        return f"its {self.kind} reconstruction error"
 
-    def build(self, trace: Trace) -> Scores:
-        name, copy = Output(self.output).channels(trace)
-        original = as_channels(trace, trace.network.scaled_input)
+    def tensors(self, runner: Runner) -> tuple[str, ...]:
+        return (*Output(self.output).tensors(runner), runner.scaled_input)
+
+    def build(self, layers: Layers) -> Scores:
+        name, copy = Output(self.output).channels(layers)
+        original = as_channels(layers, layers.runner.scaled_input)
         if copy.shape != original.shape:
             raise OptionError(
                 f"{name!r} has {copy.shape[0]} channels, so it is no reconstruction of the image."
             )
-        error = algebra.subtract(copy, original)
-        size = rectify(error, leak=-1.0) if self.kind == "absolute" else algebra.power(error, 2)
-        return Scores(channel_mean(size))
+        error = copy - original
+        return Scores((abs(error) if self.kind == "absolute" else error**2).mean(axis=0))
 
 
 @dataclass(frozen=True)
@@ -179,23 +186,26 @@ class Smoothed(ScoreMap):
     weights: tuple[float, ...]
 
     @property
-    def named_tensors(self) -> tuple[str, ...]:
-        return self.source.named_tensors
+    def needs(self) -> Needs:
+        return self.source.needs
 
-    def settle(self, stage: Stage) -> ScoreMap:
-        return replace(self, source=self.source.settle(stage))
+    def describe(self) -> str:
+        shape, taps = "box" if len(set(self.weights)) == 1 else "Gaussian", len(self.weights)
+        return f"{self.source.describe()}, smoothed by a {shape} filter {taps} pixels wide,"
 
-    def tensors(self, network: Network) -> tuple[str, ...]:
-        return self.source.tensors(network)
+    def settle(self, scorer: Scorer) -> ScoreMap:
+        return replace(self, source=self.source.settle(scorer))
 
-    def build(self, trace: Trace) -> Scores:
-        scores, guards = self.source.build(trace)
+    def tensors(self, runner: Runner) -> tuple[str, ...]:
+        return self.source.tensors(runner)
+
+    def build(self, layers: Layers) -> Scores:
+        scores, guards = self.source.build(layers)
         taps = len(self.weights)
-        weights: Floats = np.array([self.weights])
         for axis, length in enumerate(scores.shape):
             mirrored = np.pad(np.arange(length), (taps // 2, (taps - 1) // 2), mode="symmetric")
             reads = np.lib.stride_tricks.sliding_window_view(mirrored, taps)
-            scores = filter_axis(scores, axis, reads, weights)
+            scores = filtered(scores, axis, reads, np.array([self.weights]))
         return Scores(scores, guards)
 
 
@@ -205,26 +215,29 @@ def checked_index(index: int, count: int, what: str) -> int:
     return int(index)
 
 
-def channel_mean(values: Tensor) -> Tensor:
-    return (algebra.reduce_mean(values, [0]) if values.shape[0] > 1 else values)[0]
+def _channel_words(channel: int | None) -> str:
+    return "" if channel is None else f"channel {channel} of "
 
 
-def lead_of(scores: Tensor, chosen: list[int]) -> Tensor:
+def lead_of(scores: Values, chosen: list[int]) -> Values:
     """The best chosen score less the best other one, along the first axis."""
-    ordered = peeling.logits(scores) or peeling.same_order(scores)
+    ordered = class_order(scores)
     rivals = [label for label in range(scores.shape[0]) if label not in chosen]
-    ours, theirs = (
-        ordered[labels[0]] if len(labels) == 1 else algebra.reduce_max(ordered[labels], [0])[0]
-        for labels in (chosen, rivals)
-    )
-    return algebra.subtract(ours, theirs)
+    return ordered[chosen].max(axis=0) - ordered[rivals].max(axis=0)
 
 
-def to_image_size(scores: Tensor, trace: Trace, interpolation: Interpolation) -> Tensor:
+def to_image_size(scores: Values, layers: Layers, interpolation: Interpolation) -> Values:
+    """As PyTorch's `interpolate` does without `align_corners`: linear, or nearest-exact."""
     if interpolation not in ("linear", "nearest"):
         raise OptionError(f'The interpolation is "linear" or "nearest", not {interpolation!r}.')
     if math.prod(scores.shape) == 1:
         raise OptionError("The map has a single element, so it cannot mark a region.")
-    for axis, length in enumerate(trace.space):
-        scores = resampling.resized(scores, axis, length, smoothly=interpolation == "linear")
+    for axis, (have, want) in enumerate(zip(scores.shape, layers.space, strict=True)):
+        centres = (np.arange(want) + 0.5) * have / want
+        if interpolation == "nearest" or have in (1, want):
+            scores = scores[(*[slice(None)] * axis, centres.astype(int))]
+            continue
+        before, share = np.divmod(np.clip(centres - 0.5, 0, have - 1)[:, None], 1)
+        reads = np.minimum(before.astype(int) + np.arange(2), have - 1)
+        scores = filtered(scores, axis, reads, np.hstack([1 - share, share]))
     return scores

@@ -6,82 +6,101 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from numbers import Real
+from typing import ClassVar
 
 import numpy as np
 
-from roitest.arrays import Bools, Floats
-from roitest.engine.prover import Conditions
-from roitest.errors import OptionError
-from roitest.frontend.network import Network
-from roitest.frontend.structure import only_moves
-from roitest.frontend.trace import Trace
-from roitest.graph import algebra, peeling
-from roitest.graph.tensor import Tensor
+from roitest.arrays import Bools
+from roitest.errors import ImageError, OptionError
+from roitest.frontend.sources import Ending
 from roitest.hypotheses.maps import ClassMargin, Output, ScoreMap
-from roitest.hypotheses.stage import Event, Plan, Stage
+from roitest.hypotheses.scorers import Layers, Margins, Marking, Scorer
+from roitest.hypotheses.values import Expression, Values, excess_over, same_order
 
 _OUTPUT = Output()
 
 
 class Selection(ABC):
+    """A rule of your own defines `margins`, and `map` if it does not read the output.
+
+    Examples:
+        >>> from roitest import demo
+        >>> class NearThePeak(roitest.Selection):
+        ...     def margins(self, scores, mask):
+        ...         return scores - (scores.max() - 0.1)
+        >>> model, image = demo.load_network(), demo.lesion_image()
+        >>> roitest.region_test(model, image, sigma=1, select=NearThePeak()).region_size
+        30
+    """
+
     @property
-    @abstractmethod
-    def map(self) -> ScoreMap: ...
+    def map(self) -> ScoreMap:
+        return _OUTPUT
 
     @abstractmethod
-    def select(self, stage: Stage, mask: Bools | None) -> Event:
-        """The region for the stage's image. Only pixels in `mask` take part."""
+    def margins(self, scores: Values, mask: Bools | None) -> Values:
+        """A value for each pixel, positive where it is selected.
+
+        `scores` may be an array or a stand-in for one. Both have + − * / **, abs, indexing, and
+        the methods mean, sum, min and max. Pixels outside `mask` are never selected.
+        """
+
+    def describe(self) -> str:
+        """For the methods paragraph."""
+        return f"a region by the rule {type(self).__name__}"
+
+    def select(self, scorer: Scorer, mask: Bools | None) -> Marking:
+        """The region for the scorer's image."""
+        scores, space = self.map.settle(scorer), scorer.space
+
+        def rule(pixels: Values) -> list[Values]:
+            margins = self.margins(pixels, mask)
+            if getattr(margins, "shape", None) != space:
+                raise OptionError(f"A selection's margins must have the image's shape, {space}.")
+            return [margins]
+
+        margins = self._evaluate(scorer, scores, rule, self._is_reusable(mask))
+        region = margins.values[: math.prod(space)].reshape(space) > 0
+        if mask is None:
+            return Marking(region, margins)
+        required = np.ones(len(margins.values), bool)
+        required[: mask.size] = mask.ravel()
+        return Marking(region & mask, margins, required)
+
+    def _is_reusable(self, mask: Bools | None) -> bool:
+        """May the rule, once compiled, serve other images?"""
+        return False
 
     def _evaluate(
-        self, stage: Stage, scores: ScoreMap, rule: Callable[[Tensor], Sequence[Tensor]], keep: bool
-    ) -> tuple[Plan, Floats]:
-        """`keep` says that the rule is the same for every image."""
-
-        def build(trace: Trace) -> list[Tensor]:
-            pixels, guards = scores.build(trace)
+        self, scorer: Scorer, scores: ScoreMap, rule: Callable[[Values], list[Values]], keep: bool
+    ) -> Margins:
+        def build(layers: Layers) -> list[Values]:
+            pixels, guards = scores.build(layers)
             return [*rule(pixels), *guards]
 
-        return stage.evaluate(
-            (self, scores) if keep else None, scores.tensors(stage.network), build
+        return scorer.evaluate(
+            (self, scores) if keep else None, scores.tensors(scorer.runner), build
         )
-
-    def _where_positive(
-        self,
-        stage: Stage,
-        mask: Bools | None,
-        excess: Callable[[Tensor], Tensor],
-        keep: bool = True,
-    ) -> Event:
-        plan, values = self._evaluate(stage, self.map.settle(stage), lambda s: [excess(s)], keep)
-        space = stage.image.shape[1:]
-        region = values[: math.prod(space)].reshape(space) > 0
-        if mask is None:
-            return Event(region, plan, Conditions(values))
-        required = np.ones(len(values), bool)
-        required[: mask.size] = mask.ravel()
-        return Event(region & mask, plan, Conditions(values, required))
 
 
 @dataclass(frozen=True)
 class _OnMap(Selection):
     value: float
     of: ScoreMap = _OUTPUT
+    _allowed: ClassVar[str] = "a finite number"
 
     def __post_init__(self) -> None:
         kind = type(self).__name__
-        if not isinstance(self.value, Real) or not math.isfinite(self.value):
-            raise OptionError(f"{kind} needs a finite number, not {self.value!r}.")
+        if not (isinstance(self.value, Real) and math.isfinite(self.value) and self._is_allowed()):
+            raise OptionError(f"{kind} needs {self._allowed}, not {self.value!r}.")
         if not isinstance(self.of, ScoreMap):
             raise OptionError(
                 f"{kind}'s `of` must be a map such as Attention(name), not {self.of!r}."
             )
-        if (allowed := self._range_if_outside()) is not None:
-            raise OptionError(f"{kind} needs {allowed}, not {self.value!r}.")
 
-    def _range_if_outside(self) -> str | None:
-        return None
+    def _is_allowed(self) -> bool:
+        return True
 
     @property
     def map(self) -> ScoreMap:
@@ -92,79 +111,97 @@ class _OnMap(Selection):
 class Threshold(_OnMap):
     """The pixels whose score is strictly above `value`, on the scale that the model gives."""
 
-    def select(self, stage: Stage, mask: Bools | None) -> Event:
-        return self._where_positive(
-            stage, mask, lambda s: peeling.excess_over(s, float(self.value))
-        )
+    def margins(self, scores: Values, mask: Bools | None) -> Values:
+        return excess_over(scores, float(self.value))
+
+    def describe(self) -> str:
+        return f"the pixels where {self.of.describe()} exceeded {self.value:g}"
+
+    def _is_reusable(self, mask: Bools | None) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
 class MinMaxThreshold(_OnMap):
     """The pixels above `value` once the scores are scaled to run from 0 to 1."""
 
-    def _range_if_outside(self) -> str | None:
-        return None if 0 < self.value < 1 else "a value between 0 and 1"
+    _allowed = "a value between 0 and 1"
 
-    def select(self, stage: Stage, mask: Bools | None) -> Event:
-        def excess(scores: Tensor) -> Tensor:
-            ranked = scores.reshape((-1,)) if mask is None else scores[mask]
-            low, high = algebra.reduce_min(ranked, [0]), algebra.reduce_max(ranked, [0])
-            # Written so that a flat map gives exactly zero.
-            level = algebra.combine([algebra.subtract(high, low), low], [float(self.value), 1.0])
-            return algebra.subtract(scores, level)
+    def margins(self, scores: Values, mask: Bools | None) -> Values:
+        ranked = scores if mask is None else scores[mask]
+        low = ranked.min()
+        # Written so that a flat map gives exactly zero.
+        return scores - ((ranked.max() - low) * float(self.value) + low)
 
-        return self._where_positive(stage, mask, excess, keep=mask is None)
+    def describe(self) -> str:
+        return f"the pixels where {self.of.describe()}, scaled from 0 to 1, exceeded {self.value:g}"
+
+    def _is_allowed(self) -> bool:
+        return 0 < self.value < 1
+
+    def _is_reusable(self, mask: Bools | None) -> bool:
+        return mask is None
 
 
 @dataclass(frozen=True)
 class TopK(_OnMap):
     """The `value` pixels of highest score. Pixels that tie with the next one are left out."""
 
-    def _range_if_outside(self) -> str | None:
-        return (
-            None if self.value >= 1 and self.value == int(self.value) else "a whole number from 1"
-        )
+    _allowed = "a whole number from 1"
 
-    def _count(self, pixels: int) -> int:
-        return int(self.value)
+    def margins(self, scores: Values, mask: Bools | None) -> Values:
+        """Only their order counts."""
+        return same_order(scores)
 
-    def select(self, stage: Stage, mask: Bools | None) -> Event:
-        scores, space = self.map.settle(stage), stage.image.shape[1:]
-        plan, values = self._evaluate(stage, scores, lambda s: [peeling.same_order(s)], keep=True)
+    def describe(self) -> str:
+        return f"the {self.value:g} pixels where {self.of.describe()} was highest"
+
+    def select(self, scorer: Scorer, mask: Bools | None) -> Marking:
+        scores, space = self.map.settle(scorer), scorer.space
+        margins = self._evaluate(scorer, scores, lambda s: [self.margins(s, mask)], keep=True)
         allowed = np.ones(space, bool) if mask is None else mask
-        observed, count = values[: allowed.size].reshape(space), self._count(int(allowed.sum()))
+        observed = margins.values[: allowed.size].reshape(space)
+        count = self._count(int(allowed.sum()))
         if count >= allowed.sum():
-            return Event(allowed, plan, Conditions(values), is_pixelwise=False)
+            return Marking(allowed, margins, is_pixelwise=False)
         runner_up = np.partition(observed[allowed], -count - 1)[-count - 1]
         region = allowed & (observed > runner_up)
 
-        def ranking(pixels: Tensor) -> list[Tensor]:
-            ordered, rest = peeling.same_order(pixels), allowed & ~region
+        def ranking(pixels: Expression) -> list[Values]:
+            ordered, rest = same_order(pixels), allowed & ~region
             # Copies of one value, as after nearest upsampling, always tie. If no set of them
             # would fit into the places left, the region stays for as long as it leads.
             copies = np.unique(ordered.address[rest], return_counts=True)[1]
             if copies.min() > count - region.sum():
-                return [algebra.subtract(ordered[region], algebra.reduce_max(ordered[rest], [0]))]
+                return [ordered[region] - ordered[rest].max()]
             # Another tie straddles the cut. The region stays while it does, so fix the tie too.
             pivot = ordered[allowed & (observed == runner_up)][:1]
             tied = allowed & (observed == runner_up) & (ordered.address != pivot.address)
             lower = rest & (ordered.address != pivot.address)
-            return [
-                algebra.subtract(ordered[region | tied], pivot),
-                algebra.subtract(pivot, ordered[lower]),
-            ]
+            return [ordered[region | tied] - pivot, pivot - ordered[lower]]
 
-        if region.any():
-            plan, values = self._evaluate(stage, scores, ranking, keep=False)
-        return Event(region, plan, Conditions(values), is_pixelwise=False)
+        if region.any() and margins.compiled is not None:  # only a proof needs signs
+            margins = self._evaluate(scorer, scores, ranking, keep=False)
+        return Marking(region, margins, is_pixelwise=False)
+
+    def _is_allowed(self) -> bool:
+        return self.value >= 1 and self.value == int(self.value)
+
+    def _count(self, pixels: int) -> int:
+        return int(self.value)
 
 
 @dataclass(frozen=True)
 class TopShare(TopK):
     """Like `TopK`, with k the share `value` of the pixels, rounded, and at least 1."""
 
-    def _range_if_outside(self) -> str | None:
-        return None if 0 < self.value < 1 else "a share between 0 and 1"
+    _allowed = "a share between 0 and 1"
+
+    def describe(self) -> str:
+        return f"the {100 * self.value:g}% of pixels where {self.of.describe()} was highest"
+
+    def _is_allowed(self) -> bool:
+        return 0 < self.value < 1
 
     def _count(self, pixels: int) -> int:
         return max(round(self.value * pixels), 1)
@@ -189,23 +226,38 @@ class Argmax(Selection):
         labels = None if self.label is None else tuple(np.atleast_1d(self.label).tolist())
         return ClassMargin(self.output, labels)
 
-    def select(self, stage: Stage, mask: Bools | None) -> Event:
-        return self._where_positive(stage, mask, lambda margin: margin)
+    def margins(self, scores: Values, mask: Bools | None) -> Values:
+        return scores
+
+    def describe(self) -> str:
+        winner = "a class other than 0" if self.label is None else f"class {self.label}"
+        return f"the pixels where {winner} had the highest score"
+
+    def _is_reusable(self, mask: Bools | None) -> bool:
+        return True
 
 
-def default_selection(network: Network) -> Selection:
-    """What a sigmoid or softmax head implies."""
-    heads = {name: network.structure.head(name) for name in network.outputs}
-    kinds = {head.op_type if head else None for head in heads.values()}
-    if kinds == {"Sigmoid"}:
-        return Threshold(0.5)
-    moves = (takewhile(only_moves, network.structure.lineage(name)) for name in network.outputs)
-    has_all_classes = not any(
-        n.op_type in ("Slice", "Gather", "Split") for chain in moves for n in chain
-    )
-    if kinds <= {"Softmax", "LogSoftmax"} and has_all_classes:
-        return Argmax()
-    raise OptionError(
-        "The model does not end in a sigmoid or a whole softmax, so say how to select: "
-        "`select=Threshold(0.0)` (--threshold 0) if its output is logits."
-    )
+@dataclass(frozen=True)
+class AsMarked(Selection):
+    """For a source that returns the region itself."""
+
+    def margins(self, scores: Values, mask: Bools | None) -> Values:
+        if not ((scores == 0) | (scores == scores.max())).all():
+            raise ImageError(
+                "The result is not a region: it must be boolean, or hold only 0 and one other "
+                "value. If it holds scores, say how to select, as with `select=Threshold(0.5)`."
+            )
+        return abs(scores)
+
+    def describe(self) -> str:
+        return "a region"
+
+
+def implied_selection(ending: Ending | None) -> Selection:
+    """What a source's last step implies."""
+    if ending is None:
+        raise OptionError(
+            "The model does not end in a sigmoid or a whole softmax, so say how to select: "
+            "`select=Threshold(0.0)` (--threshold 0) if its output is logits."
+        )
+    return {"sigmoid": Threshold(0.5), "softmax": Argmax(), "region": AsMarked()}[ending]

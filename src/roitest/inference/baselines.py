@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from roitest.arrays import Bools
-from roitest.inference.hypothesis import Hypothesis
-from roitest.inference.options import Options, require_count
+from roitest.inference.gaussian import GaussianNull
 from roitest.inference.randomness import generator_for
-from roitest.inference.selectors import Selector, any_selector
-from roitest.inference.tester import question_of
+from roitest.inference.selector import as_source
+from roitest.inference.specification import Keywords, Record, Specification
+from roitest.inference.statistic import Statistic
+from roitest.inference.subject import Subject
 from roitest.inference.watch import Watch
+from roitest.requirements import require_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,53 +33,65 @@ class Baseline:
     note: str = "For comparison only: this p-value is not valid after selection."
 
 
-def naive_test(model: Any, image: ArrayLike, **keywords: Any) -> Baseline:
-    """A z-test as if the region had been drawn beforehand. It takes `region_test`'s keywords."""
-    options = Options(**keywords)
-    selector = any_selector(model, image, options)
-    hypothesis = Hypothesis(selector.frame, selector.mask, options)
-    hypothesis.require_noise()
-    region, weights = selector.plain.region, hypothesis.weights(selector.plain)
-    if weights is None:
-        return Baseline("naive", math.nan, math.nan, region)
-    measured = hypothesis.measure(weights)
-    pvalue = question_of(measured, options).naive_pvalue()
-    return Baseline("naive", pvalue, measured.statistic, region)
+def naive_test(model: Any, image: ArrayLike, **keywords: Unpack[Keywords]) -> Baseline:
+    """A z-test as if the region had been drawn beforehand. It takes `region_test`'s keywords.
+
+    Returns:
+        A `Baseline`, whose `pvalue` is too small.
+
+    Examples:
+        >>> from roitest import demo
+        >>> roitest.naive_test(demo.load_network(), demo.noise_image(), sigma=1.0).pvalue < 0.05
+        True
+    """
+    subject = Subject(model, as_source(model, False), Record(image), Specification(**keywords))
+    null, part = GaussianNull(subject), subject.whole(subject.selector.plain)
+    if (measured := null.measure(part)) is None:
+        return Baseline("naive", math.nan, math.nan, part.region)
+    return Baseline(
+        "naive", null.question(measured).naive_pvalue(), measured.statistic, part.region
+    )
 
 
-def permutation_test(
-    model: Any, image: ArrayLike, *, permutations: int = 1000, **keywords: Any
-) -> Baseline:
+def permutation_test(model: Any, image: ArrayLike, **keywords: Unpack[Keywords]) -> Baseline:
     """Shuffle the pixels within the mask, select again, and compare absolute statistics.
 
-    A shuffle in which no region is found counts as less extreme. It takes `region_test`'s
-    keywords, and needs no noise level.
+    It takes `region_test`'s keywords, with 1,000 `permutations` by default, and needs no noise.
+
+    Returns:
+        A `Baseline`. In its `pvalue`, a shuffle with no region counts as less extreme.
+
+    Examples:
+        >>> from roitest import demo
+        >>> model, image = demo.load_network(), demo.lesion_image()
+        >>> roitest.permutation_test(model, image, permutations=19).pvalue <= 0.2
+        True
     """
-    require_count("permutations", permutations, least=1)
-    options = Options(permutations=permutations, **keywords)
-    selector = any_selector(model, image, options)
-    return permuted(selector, Hypothesis(selector.frame, selector.mask, options), options)
+    require_count("permutations", keywords.setdefault("permutations", 1000), least=1)
+    spec = Specification(**keywords)
+    return permuted(Subject(model, as_source(model, False), Record(image), spec))
 
 
-def permuted(selector: Selector, hypothesis: Hypothesis, options: Options) -> Baseline:
-    pixels, plain = selector.frame.pixels, selector.plain
-    if (weights := hypothesis.weights(plain)) is None:
-        return Baseline("permutation", math.nan, math.nan, plain.region, math.nan)
-    statistic = hypothesis.statistic(weights, pixels)
-    observed = abs(statistic - options.null_value) * (1 - 1e-12)  # so that ties count
-    rng, _ = generator_for(pixels, options.rng)
-    places = np.arange(pixels[0].size) if selector.mask is None else np.flatnonzero(selector.mask)
+def permuted(subject: Subject) -> Baseline:
+    spec, pixels, statistic = subject.spec, subject.frame.pixels, Statistic(subject)
+    part = subject.whole(subject.selector.plain)
+    if (weights := statistic.weights(part)) is None:
+        return Baseline("permutation", math.nan, math.nan, part.region, math.nan)
+    value = statistic.value(weights, pixels)
+    observed = abs(value - spec.null_value) * (1 - 1e-12)  # so that ties count
+    rng, _ = generator_for(pixels, spec.rng)
+    places = np.arange(pixels[0].size) if subject.mask is None else np.flatnonzero(subject.mask)
     shuffled = pixels.copy()
     flat = shuffled.reshape(len(pixels), -1)
     with_region = as_extreme = 1  # the image itself is one of its permutations
-    with Watch(None, options.progress, "Permuting") as watch:
-        for done in range(options.permutations):
-            watch.begin_part(done, options.permutations)
+    with Watch(None, spec.progress, "Permuting") as watch:
+        for done in range(spec.permutations):
+            watch.begin_part(done, spec.permutations)
             watch.check()
             flat[:, places] = flat[:, rng.permutation(places)]
-            if (weights := hypothesis.weights(selector.choose(shuffled))) is not None:
+            weights = statistic.weights(subject.whole(subject.selector.mark(shuffled)))
+            if weights is not None:
                 with_region += 1
-                distance = abs(hypothesis.statistic(weights, shuffled) - options.null_value)
-                as_extreme += distance >= observed
-    pvalue = as_extreme / (options.permutations + 1)
-    return Baseline("permutation", pvalue, statistic, plain.region, as_extreme / with_region)
+                as_extreme += abs(statistic.value(weights, shuffled) - spec.null_value) >= observed
+    pvalue = as_extreme / (spec.permutations + 1)
+    return Baseline("permutation", pvalue, value, part.region, as_extreme / with_region)

@@ -5,10 +5,11 @@ import zlib
 import numpy as np
 
 from roitest.arrays import Floats
-from roitest.inference.options import Seed
 
 
-def generator_for(pixels: Floats, rng: Seed) -> tuple[np.random.Generator, int]:
+def generator_for(
+    pixels: Floats, rng: int | np.random.Generator | None
+) -> tuple[np.random.Generator, int]:
     """A generator, and the seed that gives it again for this image.
 
     The image's checksum is the default seed, so a rerun cannot shop for a p-value. It is mixed

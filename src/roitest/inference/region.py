@@ -1,21 +1,17 @@
-"""`region_test`: from a model and an image to a result."""
+"""`region_test` and `lesion_tests`: from a model and an image to a result."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, Unpack, cast
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from roitest.hypotheses.selections import Selection
-from roitest.inference.baselines import permuted
-from roitest.inference.conditional import ConditionalTester
-from roitest.inference.options import Method, Options, Seed
+from roitest.inference.analysis import Analysis
+from roitest.inference.lesions import LesionResults
 from roitest.inference.result import Result
-from roitest.inference.selectors import any_selector
-from roitest.inference.split import SplitTester
-from roitest.inference.tester import Tester
-from roitest.inference.watch import Watch
+from roitest.inference.specification import Keywords, LesionRule, Record, Specification
 from roitest.stats.pvalues import Alternative
 
 
@@ -30,7 +26,7 @@ def region_test(
     mask: ArrayLike | None = None,
     template: ArrayLike | None = None,
     null_value: float = 0.0,
-    method: Method = "exact",
+    method: str = "exact",
     alternative: Alternative = "two-sided",
     alpha: float | None = None,
     rtol: float = 1e-3,
@@ -38,7 +34,7 @@ def region_test(
     time_limit: float | None = None,
     progress: bool | None = None,
     gamma: float = 0.5,
-    rng: Seed = None,
+    rng: int | np.random.Generator | None = None,
     permutations: int = 0,
 ) -> Result:
     """Test the region that a network marks in an image, given that the network chose it.
@@ -70,8 +66,21 @@ def region_test(
             stronger test of a less faithful region.
         rng: The seed of "split" and of the permutations. By default it comes from the image.
         permutations: Also run the permutation test this many times, for comparison only.
+
+    Returns:
+        A `Result`: `pvalue`, `region`, `statistic`, `confidence_interval()`, `plot()` and more.
+
+    Examples:
+        >>> from roitest import demo
+        >>> result = roitest.region_test(demo.load_network(), demo.noise_image(), sigma=1.0)
+        >>> result.naive_pvalue < 0.05, result.pvalue < 0.05
+        (True, False)
+
+    References:
+        Duy, Iwazaki and Takeuchi, "Quantifying Statistical Significance of Neural Network-based
+        Image Segmentation by Selective Inference", NeurIPS 2022.
     """
-    options = Options(
+    spec = Specification(
         sigma=sigma,
         covariance=covariance,
         select=select,
@@ -90,16 +99,36 @@ def region_test(
         rng=rng,
         permutations=permutations,
     )
-    with Watch(time_limit, progress) as watch:
-        tester = tester_for(model, image, options)
-        result = tester.test(tester.choice, watch)
-    if permutations:
-        baseline = permuted(tester.selector, tester.hypothesis, options)
-        return replace(result, permutation_pvalue=baseline.pvalue)
-    return result
+    return cast(Result, Analysis(model, spec).test(Record(image)))
 
 
-def tester_for(model: Any, image: ArrayLike, options: Options) -> Tester:
-    if options.method == "split":
-        return SplitTester(any_selector(model, image, options), options)
-    return ConditionalTester(model, image, options)
+def lesion_tests(
+    model: Any,
+    image: ArrayLike,
+    *,
+    min_size: int = 1,
+    correction: Literal["holm", "none"] = "holm",
+    condition_on: Literal["region", "lesion"] = "region",
+    **keywords: Unpack[Keywords],
+) -> LesionResults:
+    """Test each lesion: a part of the region whose pixels touch, if only at a corner.
+
+    Args:
+        min_size: Lesions of fewer pixels are not tested, and do not count in the correction.
+        correction: "holm" bounds the chance of any false finding in the image.
+        condition_on: With "region", no lesion is part of another's background. "lesion" fixes
+            only the lesion's own outline, which is more powerful; but then the other lesions
+            are background, and no correction is valid, since their number is not fixed.
+        keywords: As for `region_test`. `time_limit` is for all the lesions together.
+
+    Returns:
+        A `LesionResults`: a `Result` for each of its `lesions`, `adjusted_pvalues` and `labels`.
+
+    Examples:
+        >>> from roitest import demo
+        >>> image = demo.lesion_image() + 3 * demo.disc((26, 6), 3)
+        >>> len(roitest.lesion_tests(demo.load_network(), image, sigma=1.0).lesions)
+        2
+    """
+    spec = Specification(**keywords, lesions=LesionRule(min_size, correction, condition_on))
+    return cast(LesionResults, Analysis(model, spec).test(Record(image)))

@@ -12,8 +12,9 @@ import numpy as np
 
 from roitest.engine.evaluator import Evaluator
 from roitest.frontend.trace import flatten
-from roitest.hypotheses.stage import Event
-from roitest.inference.truncation import Line, Truncation
+from roitest.hypotheses.scorers import Marking
+from roitest.inference.proofs import Line
+from roitest.stats.pvalues import Truncation
 
 # An end of the truncation set this near the statistic, relative to its size, is the statistic.
 TIE = 1e-13
@@ -30,11 +31,11 @@ _ON_EDGE = "The image lies exactly on the edge of its selection, which continuou
 _ON_LATTICE = "The image and its scores are rounded, which leaves a false gap at the threshold."
 
 
-def tie_note(event: Event, line: Line, found: Truncation) -> str | None:
+def tie_note(marking: Marking, line: Line, found: Truncation) -> str | None:
     """Why no p-value below 1 can be trusted for this image, if that is so."""
     if _is_on_edge(found, line):
         return f"{_ON_EDGE} {_ADVICE}"
-    return f"{_ON_LATTICE} {_ADVICE}" if _is_on_lattice(event, line) else None
+    return f"{_ON_LATTICE} {_ADVICE}" if _is_on_lattice(marking, line) else None
 
 
 def _is_on_edge(found: Truncation, line: Line) -> bool:
@@ -49,9 +50,9 @@ def _is_on_edge(found: Truncation, line: Line) -> bool:
     )
 
 
-def _is_on_lattice(event: Event, line: Line) -> bool:
+def _is_on_lattice(marking: Marking, line: Line) -> bool:
     """Do scores repeat just above the threshold, only because the pixels' values do?"""
-    observed, required = event.conditions
+    observed, required = marking.margins.values, marking.required
     selected = np.flatnonzero(observed > 0 if required is None else (observed > 0) & required)
     if len(selected) > NEAREST:
         selected = selected[observed[selected].argpartition(NEAREST)[:NEAREST]]
@@ -65,6 +66,6 @@ def _is_on_lattice(event: Event, line: Line) -> bool:
         return False
     # Upsampling repeats scores too, but then they stay equal whatever the image.
     dither = np.random.default_rng(0).random(line.image.shape) * np.median(np.diff(levels))
-    with Evaluator(event.plan.program, flatten(line.image + dither)) as evaluator:
+    with Evaluator(marking.margins.compiled.program, flatten(line.image + dither)) as evaluator:
         moved = evaluator.values()[nearest]
     return bool((repeats & (np.abs(np.diff(moved)) > 1e-6 * margins[1:])).any())

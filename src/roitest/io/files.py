@@ -63,6 +63,14 @@ def read_scan(
     Args:
         channel: Keep only this colour, or this volume of a 4-D NIfTI file.
         key: The array to read from an .npz file that has several.
+
+    Returns:
+        A `Scan`: its `pixels`, and their `affine` if the file has one.
+
+    Examples:
+        >>> np.save("scan.npy", np.ones((4, 6)))
+        >>> roitest.read_scan("scan.npy").space
+        (4, 6)
     """
     source = one_source(path)
     scan = read_source(source, key)

@@ -1,1 +1,1 @@
-"""Pictures of results: figures, notebook views and the cohort's report."""
+"""The report of a cohort, and the other files of its output folder."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from roitest.cohort.layout import LEVEL, Row
 from roitest.cohort.table import Cohort
-from roitest.report.views import NOT_SIGNIFICANT, SIGNIFICANT
+from roitest.drawing.views import NOT_SIGNIFICANT, SIGNIFICANT
 
 _SHOWN = """image slice lesion status pvalue log_pvalue bh_pvalue holm_pvalue naive_pvalue statistic
     standard_error estimate confidence_interval region_size dice notes error"""

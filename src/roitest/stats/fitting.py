@@ -51,6 +51,7 @@ def fit_noise(
     max_lag: int | None = None,
     sigma_map: bool = False,
     channel_axis: int | None = None,
+    names: Sequence[str] = (),
 ) -> Stationary:
     """Fit a model to pass as `covariance`. Each scan's own mean and blank background are ignored.
 
@@ -64,12 +65,23 @@ def fit_noise(
             independent pixels. By default, as far as they are significant.
         sigma_map: Let the noise level vary over the image. The scans must share one shape.
         channel_axis: The axis of each scan that holds its channels, if it has several.
+        names: What to call each scan in an error's message.
+
+    Returns:
+        A `Stationary` model, whose `kernel` holds the covariance at each offset.
+
+    Examples:
+        >>> scans = 3 * np.random.default_rng(0).standard_normal((8, 32, 32))
+        >>> roitest.save_noise(roitest.fit_noise(scans), "noise.npz")
+        >>> round(roitest.load_noise("noise.npz").variance ** 0.5, 1)
+        3.0
     """
     if max_lag is not None and not (isinstance(max_lag, int | np.integer) and max_lag >= 0):
         raise OptionError(f"`max_lag` must be a whole number from 0 up, not {max_lag!r}.")
     listed = _indexed(scans)
     others = None if repeats is None else _indexed(repeats)
-    residuals = Residuals(listed, others, _masks(mask, listed, channel_axis), aligned, channel_axis)
+    masks = _masks(mask, listed, channel_axis)
+    residuals = Residuals(listed, others, masks, aligned, channel_axis, names)
     levels = _levels(residuals)
     spreads = np.sqrt(levels.channels.diagonal()).reshape(-1, *[1] * len(levels.smallest))
     scale = _scale(residuals, spreads, levels.smallest) if sigma_map else None

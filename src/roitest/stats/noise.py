@@ -14,7 +14,22 @@ from roitest.stats.descriptions import describe
 
 
 class NoiseModel(ABC):
-    """Gaussian noise of mean zero and covariance Σ. Its repr is a stable description."""
+    """Gaussian noise of mean zero and covariance Σ. Its repr is a stable description.
+
+    Examples:
+        A model of your own, in which each row of the image also has an offset of variance 0.25:
+
+        >>> class Striped(roitest.NoiseModel):
+        ...     def times(self, weights):
+        ...         return weights + 0.25 * weights.sum(axis=-1, keepdims=True)
+        ...
+        ...     def draw(self, rng, shape):
+        ...         return rng.standard_normal(shape) + 0.5 * rng.standard_normal((*shape[:-1], 1))
+        >>> from roitest import demo
+        >>> result = roitest.region_test(demo.NETWORK, demo.lesion_image(), covariance=Striped())
+        >>> round(result.standard_error, 2)
+        0.24
+    """
 
     @abstractmethod
     def times(self, weights: Floats) -> Floats:

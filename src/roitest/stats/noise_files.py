@@ -24,7 +24,11 @@ _VERSION_KEY = "roitest_noise_version"
 def save_noise(
     model: Stationary | Separable, path: str | os.PathLike[str], *, overwrite: bool = False
 ) -> None:
-    """Write a model for `load_noise` and `--covariance`, under exactly this name."""
+    """Write a model for `load_noise` and `--covariance`, under exactly this name.
+
+    Examples:
+        >>> roitest.save_noise(roitest.Stationary.smoothed(sigma=2, width=1), "noise.npz")
+    """
     arrays: dict[str, Any]
     if isinstance(model, Stationary):
         arrays = {"kernel": model.kernel}
@@ -38,7 +42,16 @@ def save_noise(
 
 
 def load_noise(path: str | os.PathLike[str]) -> NoiseModel:
-    """A saved model, a dense matrix (`numpy.save`) or a sparse one (`scipy.sparse.save_npz`)."""
+    """A saved model, a dense matrix (`numpy.save`) or a sparse one (`scipy.sparse.save_npz`).
+
+    Returns:
+        A `NoiseModel`, to pass as `covariance`.
+
+    Examples:
+        >>> np.save("matrix.npy", 4 * np.eye(9))
+        >>> isinstance(roitest.load_noise("matrix.npy"), roitest.Covariance)
+        True
+    """
     try:
         if not zipfile.is_zipfile(path):
             return Covariance(np.lib.format.open_memmap(path, mode="r"))

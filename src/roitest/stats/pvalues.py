@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from roitest.arrays import Interval
 from roitest.stats.normal import log_add, log_mass
@@ -73,6 +73,18 @@ class Question:
 
     def naive_pvalue(self) -> float:
         return math.exp(self.log_pvalue_bounds([(-math.inf, math.inf)])[1])
+
+
+class Truncation(NamedTuple):
+    """What is known of a truncation set, in standard errors. All else is outside it."""
+
+    inside: list[Interval]
+    undecided: list[Interval]
+    passes: int = 0
+    """What finding that out took."""
+
+    def log_bounds(self, question: Question) -> Interval:
+        return question.log_pvalue_bounds(self.inside, self.undecided)
 
 
 @dataclass(frozen=True)

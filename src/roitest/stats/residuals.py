@@ -28,6 +28,7 @@ class Residuals:
     masks: Sequence[Any] | None
     aligned: bool
     channel_axis: int | None
+    names: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, others in (("repeats", self.repeats), ("masks", self.masks)):
@@ -42,13 +43,13 @@ class Residuals:
         """Channels × space with a mean of zero, and the pixels that count. The rest are zero."""
         count = len(self.scans)
         for index in range(count):
-            scan = self._pixels(self.scans[index], f"Scan {index + 1}")
+            scan = self._pixels(self.scans[index], self._name("Scan", index))
             usable = self._mask(index, scan) & ~_blank(scan)
             if self.repeats is not None:
-                repeat = self._pixels(self.repeats[index], f"Repeat {index + 1}")
-                _require_alike(repeat, scan, f"Repeat {index + 1}", "its scan")
+                repeat = self._pixels(self.repeats[index], self._name("Repeat", index))
+                _require_alike(repeat, scan, self._name("Repeat", index), "its scan")
                 if np.array_equal(repeat, scan):
-                    raise ImageError(f"Repeat {index + 1} is its scan itself, not a second one.")
+                    raise ImageError(f"{self._name('Repeat', index)} is its scan itself.")
                 scan = (scan - repeat) / math.sqrt(2)
             elif self.aligned:
                 scan = (scan - self.mean) * math.sqrt(count / (count - 1))
@@ -58,12 +59,15 @@ class Residuals:
 
     @cached_property
     def mean(self) -> Floats:
-        total = np.array(self._pixels(self.scans[0], "Scan 1"))
+        total = np.array(self._pixels(self.scans[0], self._name("Scan", 0)))
         for index in range(1, len(self.scans)):
-            scan = self._pixels(self.scans[index], f"Scan {index + 1}")
-            _require_alike(scan, total, f"Scan {index + 1}", "the first")
+            scan = self._pixels(self.scans[index], self._name("Scan", index))
+            _require_alike(scan, total, self._name("Scan", index), "the first")
             total += scan
         return total / len(self.scans)
+
+    def _name(self, what: str, index: int) -> str:
+        return f"{self.names[index] + ': ' if self.names else ''}{what} {index + 1}"
 
     def _pixels(self, image: Any, what: str) -> Floats:
         values, axis = finite_numbers(image, what), self.channel_axis
@@ -90,7 +94,8 @@ class Residuals:
         mask = np.squeeze(self.masks[index])
         if mask.shape != scan.shape[1:]:
             raise ImageError(
-                f"The mask of scan {index + 1} has shape {mask.shape}, not {scan.shape[1:]}."
+                f"{self._name('The mask of scan', index)} has shape {mask.shape}, "
+                f"not {scan.shape[1:]}."
             )
         return np.asarray(mask != 0)
 

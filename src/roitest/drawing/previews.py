@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from roitest.arrays import Array, Floats
-from roitest.report.views import outline, runs, view_of, window
+from roitest.drawing.views import outline, runs, view_of, window
 
 LONGEST_SIDE = 192
 """In pixels. It bounds what each scan adds to a report."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
+import itertools
 import os
 import pickle
 import subprocess
@@ -11,12 +13,14 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from roitest.cohort.job import Job, Outcome, Task, Tester, failure, outcome_of, pickled
+from roitest.cores import usable_cores
 from roitest.errors import OptionError, RoitestError
+from roitest.parallel.work import Work, answer, answer_pickled, pickled
+from roitest.requirements import require_count
 
 _THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
@@ -27,31 +31,62 @@ _THREAD_VARIABLES = (
 )
 
 
+def _death(detail: str) -> RoitestError:
+    return RoitestError(
+        f"The worker that tested it died ({detail}), perhaps for lack of memory. Fewer `workers` "
+        "(--workers) may help."
+    )
+
+
 class Pool(NamedTuple):
-    submit: Callable[[Task], Future[Outcome]]
+    submit: Callable[[Any], Future[Any]]
+    """The future holds what the work returned for the task, or the `RoitestError` it raised."""
     capacity: Callable[[], int]
     """How many unfinished tasks keep it busy."""
 
+    def results(self, tasks: Iterable[Any]) -> Iterator[Any]:
+        """In order. The first error is raised."""
+        running: collections.deque[Future[Any]] = collections.deque()
+        for task in itertools.chain(tasks, [None]):
+            running += [] if task is None else [self.submit(task)]
+            while running and (task is None or len(running) >= self.capacity()):
+                if isinstance(result := running.popleft().result(), RoitestError):
+                    raise result
+                yield result
+
+
+def open_pool(
+    work: Work, tasks: int, workers: int | None, scheduler: str | None = None
+) -> contextlib.AbstractContextManager[Pool]:
+    """`workers` is a number of processes: None for one on each core, 0 for this one."""
+    if workers is not None:
+        require_count("workers", workers, least=0)
+    if scheduler is not None:
+        if workers is not None:
+            raise OptionError("Give `workers` (--workers) or `scheduler` (--scheduler), not both.")
+        return cluster(work, scheduler)
+    if workers == 0 or tasks == 1:
+        return this_process(work)
+    return processes(work, min(workers or usable_cores(), tasks))
+
 
 @contextlib.contextmanager
-def this_process(job: Job) -> Iterator[Pool]:
-    tester = Tester(job)
-
-    def submit(task: Task) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
-        future.set_result(tester.outcome(task))
+def this_process(work: Work) -> Iterator[Pool]:
+    def submit(task: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(answer(work, task))
         return future
 
     yield Pool(submit, lambda: 1)
 
 
 @contextlib.contextmanager
-def processes(job: Job, count: int) -> Iterator[Pool]:
+def processes(work: Work, count: int) -> Iterator[Pool]:
     """A thread here feeds each process one task at a time, so a death costs only that task.
 
     The standard library's pools fail every pending task instead, and re-run the user's script.
     """
-    workers = _Workers(pickled(job))
+    workers = _Workers(pickled(work))
     threads = ThreadPoolExecutor(count)
     try:
         yield Pool(lambda task: threads.submit(workers.run, task), lambda: 2 * count + 2)
@@ -65,32 +100,31 @@ def processes(job: Job, count: int) -> Iterator[Pool]:
 class _Workers:
     """One process for each calling thread, started when it is first needed."""
 
-    def __init__(self, pickled_job: bytes) -> None:
-        self._job = pickled_job
+    def __init__(self, pickled_work: bytes) -> None:
+        self._work = pickled_work
         self._processes: dict[int, Any] = {}
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def run(self, task: Task) -> Outcome:
+    def run(self, task: Any) -> Any:
         thread, messages = threading.get_ident(), [pickle.dumps(task)]
         with self._lock:
             if self._is_closed:
                 raise RoitestError("The run was stopped.")
             if thread not in self._processes:
                 self._processes[thread] = _start_worker()
-                messages.insert(0, self._job)
+                messages.insert(0, self._work)
             process = self._processes[thread]
         try:
             for message in messages:
                 pickle.dump(message, process.stdin)
             process.stdin.flush()
-            outcome: Outcome = pickle.load(process.stdout)
+            return pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             with self._lock:
                 del self._processes[thread]
             _reap(process)
-            return _death(task, f"status {process.returncode}")
-        return outcome
+            return _death(f"status {process.returncode}")
 
     def kill(self) -> None:
         with self._lock:
@@ -107,7 +141,7 @@ def _start_worker() -> Any:
     environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, "1")
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "roitest.cohort.worker"],
+        [sys.executable, "-P", "-m", "roitest.parallel.worker"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=environment,
@@ -120,16 +154,8 @@ def _reap(process: Any) -> None:
         process.kill()
 
 
-def _death(task: Task, detail: str) -> Outcome:
-    message = (
-        f"{task.case.scan.name}: The worker that tested it died ({detail}), perhaps for lack of "
-        "memory. Fewer `workers` (--workers) may help."
-    )
-    return failure(message, RoitestError(message))
-
-
 @contextlib.contextmanager
-def cluster(job: Job, address: str) -> Iterator[Pool]:
+def cluster(work: Work, address: str) -> Iterator[Pool]:
     """Dask itself runs a task again if its worker dies."""
     try:
         import distributed
@@ -141,25 +167,25 @@ def cluster(job: Job, address: str) -> Iterator[Pool]:
     except (OSError, ValueError) as error:
         raise OptionError(f"No Dask scheduler answers at {address}: {error}") from error
 
-    def submit(task: Task) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
+    def submit(task: Any) -> Future[Any]:
+        future: Future[Any] = Future()
 
         def finish(remote: Any) -> None:
             try:
                 future.set_result(remote.result())
             except distributed.KilledWorker:
-                future.set_result(_death(task, "each time that it was tried"))
+                future.set_result(_death("each time that it was tried"))
             except BaseException as error:  # a cancelled future's error is no Exception
                 future.set_exception(RoitestError(f"The Dask cluster failed: {error!r}"))
 
         # Dask would search a bare tuple for tasks of its own.
-        call = functools.partial(outcome_of, task=task)
+        call = functools.partial(answer_pickled, task=task)
         client.submit(call, shared, key=f"roitest-{uuid.uuid4()}").add_done_callback(finish)
         return future
 
     with client:
         # Scattered data would be lost with a worker; the scheduler can run this task again.
-        shared = client.submit(bytes, pickled(job), pure=False)
+        shared = client.submit(bytes, pickled(work), pure=False)
 
         @functools.lru_cache(maxsize=1)
         def slots(second: int) -> int:

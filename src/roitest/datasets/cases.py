@@ -1,4 +1,4 @@
-"""Lists a cohort's scans, each with the files that go with it."""
+"""Lists a study's scans, each with the files that go with it."""
 
 from __future__ import annotations
 
@@ -11,23 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from roitest.errors import ImageError, OptionError
-from roitest.hypotheses.contrasts import Reference
 from roitest.io.files import naming
 from roitest.io.formats import checked_format, split_name
 from roitest.io.sources import Source, as_sources, find_files, one_source
+from roitest.stats.descriptions import file_digest
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-
-def take_places(keywords: dict[str, Any]) -> list[tuple[str, PathLike]]:
-    """Remove from a test's keywords those that name files, and list them with their roles."""
-    places = [("reference", place) for place in as_paths(keywords.pop("reference", None))]
-    if places and not isinstance(keywords.get("contrast"), Reference):
-        keywords["contrast"] = Reference(0.0, contrast=keywords.get("contrast"))  # images to come
-    for role in ("mask", "sigma", "template"):
-        if isinstance(keywords.get(role), str | os.PathLike) and keywords[role] != "estimate":
-            places.append((role, keywords.pop(role)))
-    return places
 
 
 def as_paths(given: Any) -> list[PathLike]:
@@ -37,11 +26,6 @@ def as_paths(given: Any) -> list[PathLike]:
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise OptionError("A cohort is read from files. For an array, use `region_test`.")
     return paths
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Case(NamedTuple):

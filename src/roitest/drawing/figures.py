@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,12 +12,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, SubFigure
 
 from roitest.arrays import Floats, Interval
-from roitest.report.views import NOT_SIGNIFICANT, SIGNIFICANT, outline, runs, view_of, window
-from roitest.report.wording import naive_text, selective_text, why_untested
+from roitest.drawing.views import NOT_SIGNIFICANT, SIGNIFICANT, outline, runs, view_of, window
+from roitest.drawing.wording import naive_text, selective_text, why_untested
+from roitest.findings import Finding
 from roitest.stats.pvalues import Question
-
-if TYPE_CHECKING:
-    from roitest.inference.result import Result
 
 Number = TypeVar("Number", float, Floats)
 
@@ -27,7 +25,7 @@ _LOG_DENSITY_RANGE = 7.0
 
 
 def plot_result(
-    result: Result,
+    result: Finding,
     *,
     title: str | None = None,
     alpha: float = 0.05,
@@ -45,8 +43,8 @@ def plot_result(
         figure = plt.figure(figsize=(9.5 if is_tested else 4.5, 4), layout="constrained")
     colour = SIGNIFICANT if result.pvalue <= alpha else NOT_SIGNIFICANT
     if is_tested:
-        # The naive p-value of "split" is about another statistic, that of the unperturbed image.
-        mosaic = "AC" if result.method == "split" else "AB\nAC"
+        # If noise was added, the naive p-value is about another statistic.
+        mosaic = "AB\nAC" if result.seed is None else "AC"
         panels = figure.subplot_mosaic(mosaic, width_ratios=(2, 3))
         scan = panels["A"]
         _NullPlots(result).draw(panels.get("B"), panels["C"], colour)
@@ -57,7 +55,7 @@ def plot_result(
     return figure
 
 
-def _draw_scan(axes: Axes, result: Result, colour: str) -> None:
+def _draw_scan(axes: Axes, result: Finding, colour: str) -> None:
     grey, region, caption = view_of(result.image, result.region)
     if grey.ndim == 1:
         axes.plot(grey, color="0.25", linewidth=1)
@@ -81,7 +79,7 @@ def _draw_scan(axes: Axes, result: Result, colour: str) -> None:
 class _NullPlots:
     """Works in standard errors from the null value, and draws in the statistic's units."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Finding) -> None:
         self._result = result
         self._centre = result.null_value
         self._statistic = (result.statistic - self._centre) / result.standard_error
@@ -112,8 +110,8 @@ class _NullPlots:
     def _panel(self, axes: Axes, support: list[Interval], view: Interval, colour: str) -> None:
         margin = 0.06 * (view[1] - view[0])
         view = (view[0] - margin, view[1] + margin)
-        # "split" truncates nothing, so it has no Z to show.
-        for low, high in _clipped([] if self._result.method == "split" else self._inside, view):
+        is_truncated = self._inside != [(-math.inf, math.inf)]
+        for low, high in _clipped(self._inside if is_truncated else [], view):
             span = self._in_units(low), self._in_units(high)
             axes.axvspan(
                 *span, color=_SET_COLOUR, linewidth=1.5, zorder=0, label="Z: gives the same region"

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from roitest.arrays import Array, Shape
 from roitest.errors import ImageError, OptionError
+from roitest.frontend.images import ImageInput
 from roitest.io.files import MOST_COLOURS, Scan
-
-if TYPE_CHECKING:
-    from roitest.frontend.images import ImageInput
 
 # Two grids are the same if no corner is further apart than this many pixels.
 _GRID_TOLERANCE = 0.1
 
 
-def slice_count(space: Shape, axis: int | None, model: ImageInput) -> int | None:
-    """None if the scan is tested whole: no axis was named, or it is flat already."""
-    if axis is None or len(long_axes(space)) <= len(model.space):
+def slice_count(space: Shape, axis: int | None, rank: int) -> int | None:
+    """None if the scan is tested whole: no axis was named, or it has no more than `rank` axes."""
+    if axis is None or len(long_axes(space)) <= rank:
         return None
     if not -len(space) <= axis < len(space):
         raise OptionError(f"It has shape {space}, so there is no axis {axis} to slice along.")

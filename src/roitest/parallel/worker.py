@@ -1,4 +1,4 @@
-"""A worker process. It reads a job and then tasks from standard input, and answers each task."""
+"""A worker process. It reads the work and then tasks from standard input, and answers each task."""
 
 import os
 import pickle
@@ -21,12 +21,12 @@ def serve() -> None:
     threading.Thread(target=_listen, args=(messages,), daemon=True).start()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not get among the answers
-    from roitest.cohort.job import outcome_of
+    from roitest.parallel.work import answer_pickled
 
-    job = messages.get()
+    work = messages.get()
     try:
         while True:
-            pickle.dump(outcome_of(job, pickle.loads(messages.get())), answers)
+            pickle.dump(answer_pickled(work, pickle.loads(messages.get())), answers)
             answers.flush()
     except BrokenPipeError:
         os._exit(0)

@@ -1,0 +1,107 @@
+"""The work on one scan or slice: read it, test it, and make its row."""
+
+from __future__ import annotations
+
+import io
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from roitest.arrays import Array
+from roitest.cohort.layout import Row
+from roitest.datasets.dataset import Reader, Sample, is_blank
+from roitest.errors import ImageError, LimitError, RoitestError
+from roitest.inference.analysis import Analysis
+from roitest.inference.lesions import LesionResults
+from roitest.inference.result import Result
+from roitest.io.files import naming
+
+_BLANK = dict.fromkeys(("region_size", "status", "pvalue", "naive_pvalue", "statistic"))
+
+
+class Tested(NamedTuple):
+    """A sample's row, with what the output folder needs besides."""
+
+    row: Row
+    labels: bytes = b""
+    """See `unpacked`."""
+    preview: str = ""
+    doubt: RoitestError | None = None
+    """The error of a failed row, if the settings or the model may be to blame, not the scan."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs besides the sample."""
+
+    analysis: Analysis
+    reader: Reader
+    confidence_level: float | None = None
+
+    def __call__(self, sample: Sample) -> Tested:
+        """Never raises: whatever goes wrong with a scan belongs in its row."""
+        name = sample.case.scan.name
+        try:
+            return self._tested(sample)
+        except (ImageError, LimitError) as error:
+            return failure(str(error))
+        except MemoryError:
+            return failure(f"{name}: There is not enough memory to test it.")
+        except RoitestError as error:
+            return failure(str(error), error)
+        except Exception as error:
+            message = f"{name}: Unexpected {type(error).__name__}: {error}"
+            return failure(message, RoitestError(message))
+
+    def _tested(self, sample: Sample) -> Tested:
+        record = self.reader.record(sample)
+        if is_blank(sample, record):
+            row = _BLANK | {"region_size": 0, "status": "no_region"}
+            row["notes"] = ["The mask leaves nothing of this slice."]
+            labels: Array = np.zeros(np.squeeze(np.asarray(record.mask)).shape, bool)
+            image = np.zeros((1, *labels.shape))
+        else:
+            with naming(sample.case.scan.name):
+                result = self.analysis.test(record)
+            row, image = row_of(result, self.confidence_level), result.image
+            labels = result.region if isinstance(result, Result) else result.labels
+        if sample.fingerprint is None:
+            return Tested(row)
+        from roitest.drawing.previews import preview
+
+        if self.analysis.spec.lesions is not None:
+            labels = labels.astype(np.min_scalar_type(int(labels.max())))
+        return Tested(row, _packed(labels), preview(image, labels))
+
+
+def row_of(result: Result | LesionResults, confidence_level: float | None) -> Row:
+    """With lesions, the scan's p-value is for the null that none of them is real."""
+    values = result.to_dict(confidence_level)
+    if isinstance(result, Result):
+        return values
+    tested = [lesion for lesion in values["lesions"] if lesion["status"] != "no_region"]
+    statuses = {lesion["status"] for lesion in tested}
+    summary: Row = {
+        "region_size": int(np.count_nonzero(result.labels)),
+        "status": "incomplete" if "incomplete" in statuses else "ok" if tested else "no_region",
+        "notes": list(dict.fromkeys(note for each in result.lesions for note in each.notes)),
+    }
+    if tested and result.correction == "holm":
+        summary["pvalue"] = min(lesion["adjusted_pvalue"] for lesion in tested)
+    return _BLANK | summary | values
+
+
+def failure(message: str, doubt: RoitestError | None = None) -> Tested:
+    return Tested(_BLANK | {"status": "failed", "error": message}, doubt=doubt)
+
+
+def _packed(labels: Array) -> bytes:
+    np.save(encoded := io.BytesIO(), labels)
+    return zlib.compress(encoded.getbuffer(), 1)
+
+
+def unpacked(labels: bytes) -> Array:
+    """The region, or the lesions' numbers."""
+    return np.asarray(np.load(io.BytesIO(zlib.decompress(labels)), allow_pickle=False))

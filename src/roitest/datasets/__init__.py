@@ -1,0 +1,1 @@
+"""Finds, pairs, regrids and slices the files of a study."""

@@ -1,0 +1,183 @@
+"""A study's files as samples: each a scan or a slice, with its masks, maps and references."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from roitest.arrays import Array
+from roitest.caching import RecentItems
+from roitest.datasets.arranging import long_axes, model_image, on_grid_of, slice_count, slice_of
+from roitest.datasets.cases import Case, PathLike, as_paths, find_cases
+from roitest.errors import ImageError, OptionError, RoitestError
+from roitest.frontend.images import ImageInput
+from roitest.hypotheses.contrasts import Reference
+from roitest.inference.specification import Record, Specification
+from roitest.io.files import Scan, naming, open_source, read_source
+
+Places = list[tuple[str, PathLike]]
+"""Where the files of each role lie: mask, sigma, template, reference or repeat."""
+
+# These are scans like the tested one, and are read as it is.
+_SCANS = ("scan", "reference", "repeat")
+
+
+def take_places(spec: Specification, reference: Any) -> tuple[Specification, Places]:
+    """Part the settings that name files from those that hold for every scan."""
+    places: Places = [("reference", place) for place in as_paths(reference)]
+    if places and spec.comparison.references() is None:
+        spec = replace(spec, contrast=Reference(None, contrast=spec.contrast))
+    for role in ("mask", "sigma", "template"):
+        if isinstance(place := getattr(spec, role), str | os.PathLike) and place != "estimate":
+            nothing: dict[str, Any] = {role: None}
+            spec, places = replace(spec, **nothing), [*places, (role, place)]
+    return spec, places
+
+
+class Sample(NamedTuple):
+    case: Case
+    slice: int | None = None
+    fingerprint: str | None = None
+    """Of the case's files, if something will be stored under it."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How files become the arrays that `layout` takes. Workers each get a copy."""
+
+    layout: ImageInput | None
+    """None takes them as they are stored."""
+    channel: int | None = None
+    slices: int | None = None
+    key: str | None = None
+    join_series: bool = True
+    """Without a layout: take a DICOM series as one volume."""
+    _volumes: RecentItems = field(default_factory=lambda: RecentItems(capacity=1), compare=False)
+
+    def find(
+        self, images: Any, places: Places, skip: Callable[[Path], bool] = lambda folder: False
+    ) -> list[Sample]:
+        """One for each scan or slice. It reads only headers."""
+        rank = 2 if self.layout is None else len(self.layout.space)
+        has_volumes = self.join_series if self.layout is None else rank > 2
+        samples = []
+        for case in find_cases(
+            as_paths(images), places, has_volumes or self.slices is not None, skip
+        ):
+            count = None
+            if self.slices is not None and case.problem is None:
+                try:
+                    space = open_source(case.scan, self.key)[1].space
+                    with naming(case.scan.name):
+                        count = slice_count(space, self.slices, rank)
+                except RoitestError as error:
+                    case = case._replace(problem=str(error))
+            samples += [Sample(case, index) for index in range(count)] if count else [Sample(case)]
+        return samples
+
+    def scans(self, sample: Sample) -> list[Scan]:
+        """The scan, then its partners on its grid."""
+        if sample.case.problem is not None:
+            raise ImageError(sample.case.problem)
+        if sample.slice is None or self.slices is None:
+            return self._read(sample)
+        # A volume's slices come one after another.
+        volumes = self._volumes.get((sample.case, sample.fingerprint), lambda: self._try(sample))
+        if isinstance(volumes, str):
+            raise ImageError(volumes)
+        return [slice_of(each, volumes[0].space, self.slices, sample.slice) for each in volumes]
+
+    def arrays(self, sample: Sample) -> dict[str, list[Array]]:
+        """By role, the scan's being "scan"."""
+        arrays: dict[str, list[Array]] = {}
+        scans, case = self.scans(sample), sample.case
+        for (role, source), scan in zip((("scan", case.scan), *case.partners), scans, strict=True):
+            with naming(source.name):
+                values = self._arranged(role, scan)
+                if role in _SCANS[1:]:
+                    if long_axes(values.shape) != long_axes(arrays["scan"][0].shape):
+                        raise ImageError(f"Its shape is {scan.space}, not {scans[0].space}.")
+                    values = values.reshape(arrays["scan"][0].shape)
+            arrays.setdefault(role, []).append(values)
+        return arrays
+
+    def record(self, sample: Sample) -> Record:
+        arrays = self.arrays(sample)
+        references = np.stack(arrays.pop("reference")) if "reference" in arrays else None
+        (image,), others = arrays.pop("scan"), {role: each for role, (each,) in arrays.items()}
+        return Record(image, references=references, **others)
+
+    def _arranged(self, role: str, scan: Scan) -> Array:
+        if role == "mask":
+            return scan.pixels.max(axis=-1) if scan.has_channels else scan.pixels
+        if self.layout is None:
+            return (scan if self.channel is None else scan.channel(self.channel)).pixels
+        is_plain_map = role not in _SCANS and not scan.has_channels and self.channel is None
+        return scan.pixels if is_plain_map else model_image(scan, self.layout, self.channel)
+
+    def _try(self, sample: Sample) -> list[Scan] | str:
+        """Or the message, so that a damaged volume is not decoded again for each slice."""
+        try:
+            return self._read(sample)
+        except ImageError as error:
+            return str(error)
+
+    def _read(self, sample: Sample) -> list[Scan]:
+        case = sample.case
+        scans = [read_source(case.scan, self.key)]
+        for role, source in case.partners:
+            other = read_source(source, self.key if role in _SCANS else None)
+            with naming(source.name):
+                if role == "mask" and not other.pixels.any():
+                    raise ImageError("The mask is zero everywhere.")
+                scans.append(on_grid_of(scans[0], other))
+        if sample.fingerprint is not None and sample.fingerprint != case.fingerprint():
+            raise ImageError(f"{case.scan.name}: It changed while it was being tested.")
+        return scans
+
+
+@dataclass(frozen=True)
+class LazyList(Sequence[Any]):
+    """Reads each item when it is asked for, so that they need not all fit in memory."""
+
+    items: Sequence[Any]
+    read: Callable[[Any], Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.read(self.items[index])
+
+
+def is_blank(sample: Sample, record: Record) -> bool:
+    """A slice that its mask leaves nothing of."""
+    return sample.slice is not None and record.mask is not None and not np.any(record.mask)
+
+
+def require_apart(samples: Iterable[Sample], *outputs: Path) -> None:
+    """No output may be an input, or a folder that holds one."""
+    existing = [path.resolve() for path in outputs if path.exists()]
+    for case in dict.fromkeys(sample.case for sample in samples) if existing else ():
+        for source in (case.scan, *(source for _, source in case.partners)):
+            for path in existing:
+                if any(file.resolve().is_relative_to(path) for file in source.files):
+                    raise OptionError(f"{source.name} is an input, so nothing can go to {path}.")
+
+
+def patient_of(sample: Sample, pattern: str | None) -> str:
+    """The first group of a regular expression in the scan's path, or else the whole match."""
+    name = sample.case.scan.name
+    try:
+        found = re.search(pattern or ".*", name.replace(os.sep, "/"))
+    except re.error as error:
+        raise OptionError(f"--patient is not a regular expression: {error}.") from None
+    if found is None:
+        raise OptionError(f"--patient {pattern} matches nothing in {name}.")
+    return found[1 if found.lastindex else 0]

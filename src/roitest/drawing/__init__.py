@@ -1,0 +1,1 @@
+"""Pictures and words for the plain values of a result."""

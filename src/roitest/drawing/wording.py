@@ -1,0 +1,76 @@
+"""A result's numbers in words, as the terminal, figures and notebooks show them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the command prints its help without NumPy
+    from roitest.findings import Finding
+
+
+def format_pvalue(log_pvalue: float) -> str:
+    """Four digits, even below the smallest float."""
+    if log_pvalue > -700 or not math.isfinite(log_pvalue):
+        return f"{math.exp(log_pvalue):.4g}"
+    exponent, fraction = divmod(log_pvalue / math.log(10), 1)
+    return f"{10**fraction:.4g}e{exponent:.0f}"
+
+
+def selective_text(result: Finding) -> str:
+    """With its relation, such as "= 0.02"."""
+    relation = "≤" if result.status == "incomplete" else "="
+    return f"{relation} {format_pvalue(result.log_pvalue)}{' (approximate)' * result.approximate}"
+
+
+def naive_text(result: Finding, digits: int = 2) -> str:
+    return f"= {result.naive_pvalue:.{digits}g}" if result.naive_pvalue else "< 1e-300"
+
+
+def why_untested(result: Finding) -> str:
+    if 0 < result.region_size < result.region.size:
+        return "no pixel is left to compare it with"
+    return f"{'every' if result.region_size else 'no'} pixel was selected"
+
+
+def result_rows(result: Finding) -> dict[str, str]:
+    if result.status == "no_region":
+        return {"no region to test": why_untested(result)}
+    naive = naive_text(result, 4).removeprefix("= ").replace("<", "below")
+    rows = {
+        "region size": f"{result.region_size} of {result.region.size} pixels",
+        "mean difference": f"{result.statistic:.4g} (standard error {result.standard_error:.4g})",
+    }
+    if result.null_value:
+        rows["under the null"] = f"{result.null_value:.4g}"
+    rows["naive p-value"] = f"{naive} (not valid: it ignores the selection)"
+    if result.permutation_pvalue is not None:
+        rows["permutation"] = f"{result.permutation_pvalue:.4g} (not valid: for comparison only)"
+    return rows | {"selective p-value": _selective(result)} | shared_rows(result)
+
+
+def shared_rows(result: Finding) -> dict[str, str]:
+    """What is the same for all the lesions of an image."""
+    if result.dice is None:
+        return {}
+    return {"split": f"seed {result.seed}; Dice {result.dice:.2f} with the plain image's region"}
+
+
+def lesion_table(lesions: Sequence[Finding], holm: Sequence[float] | None) -> list[list[str]]:
+    """Its first row holds the headings."""
+    table = [["lesion", "pixels", "centre", "difference", "selective p", *["Holm p"] * bool(holm)]]
+    for index, lesion in enumerate(lesions):
+        centre = ",".join(f"{axis.mean():.0f}" for axis in lesion.region.nonzero())
+        numbers = [f"{lesion.statistic:.4g}", _selective(lesion)]
+        numbers += [f"{holm[index]:.4g}"] if holm else []
+        cells = ["nothing to compare"] if lesion.status == "no_region" else numbers
+        table.append([str(index + 1), str(lesion.region_size), centre, *cells])
+    return table
+
+
+def _selective(result: Finding) -> str:
+    text = format_pvalue(result.log_pvalue)
+    if result.status == "incomplete":
+        text = f"at most {text} (incomplete; at least {result.pvalue_bounds[0]:.4g})"
+    return f"{text} (approximate)" if result.approximate else text

@@ -1,0 +1,65 @@
+"""The plain values of a test's result, which is all that drawing and printing need."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from roitest.arrays import Bools, Floats, Interval
+
+Status: TypeAlias = Literal["ok", "no_region", "incomplete"]
+
+
+def _nowhere() -> Floats:
+    return np.empty((0, 2))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Finding:
+    status: Status = "no_region"
+    """With "no_region" (empty or full) the numbers are NaN; "incomplete" has wide bounds."""
+    pvalue: float = math.nan
+    """The upper bound, so it is valid even when incomplete."""
+    log_pvalue: float = math.nan
+    """Its natural logarithm, which does not underflow."""
+    pvalue_bounds: Interval = (math.nan, math.nan)
+    naive_pvalue: float = math.nan
+    """Ignores the selection, so it is not valid. For comparison only."""
+    statistic: float = math.nan
+    standard_error: float = math.nan
+    region: Bools
+    truncation: Floats = field(default_factory=_nowhere)
+    """k × 2, in the statistic's units: proven to give the same region."""
+    undecided: Floats = field(default_factory=_nowhere)
+    """k × 2: not decided, and counted in the bounds. All else is proven to give another region."""
+    image: Floats
+    """The channels × space pixels that were tested."""
+    method: str
+    alternative: str
+    passes: int = 0
+    """How many times the engine bounded the network, or a part of it."""
+    null_value: float = 0.0
+    approximate: bool = False
+    """The noise was estimated from this image, so the p-value is not exact."""
+    seed: int | None = None
+    """Of "split": pass it as `rng` to repeat the test."""
+    dice: float | None = None
+    """Of "split": the overlap of the tested region with that of the unperturbed image."""
+    permutation_pvalue: float | None = None
+    """If asked for. It is not valid in general: for comparison only."""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for array in (self.region, self.truncation, self.undecided, self.image):
+            array.setflags(write=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__post_init__()
+
+    @property
+    def region_size(self) -> int:
+        return int(np.count_nonzero(self.region))

@@ -1,0 +1,46 @@
+"""A source, a specification and its method: all that it takes to test any number of scans."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from roitest.hypotheses.selections import implied_selection
+from roitest.inference.baselines import permuted
+from roitest.inference.lesions import LesionResults
+from roitest.inference.methods import METHODS
+from roitest.inference.methods.base import Method
+from roitest.inference.result import Result
+from roitest.inference.selector import as_source
+from roitest.inference.specification import Record, Specification
+from roitest.inference.subject import Subject
+from roitest.requirements import require_choice
+
+
+def method_of(spec: Specification) -> Method:
+    require_choice("method", spec.method, METHODS)
+    return METHODS[spec.method]
+
+
+class Analysis:
+    def __init__(self, model: Any, spec: Specification) -> None:
+        self.spec, self.method = spec, method_of(spec)
+        self._given, self.source = model, as_source(model, self.method.needs_proof)
+
+    def describe_selection(self) -> str:
+        """For the methods paragraph."""
+        select = self.spec.select or implied_selection(self.source.ending())
+        return select.describe()
+
+    def subject(self, record: Record) -> Subject:
+        return Subject(self._given, self.source, record, self.spec)
+
+    def test(self, record: Record) -> Result | LesionResults:
+        subject = self.subject(record)
+        with subject.watch:
+            results = list(self.method.run(subject))
+        if self.spec.lesions is not None:
+            return LesionResults.of(results, subject.frame.pixels, self.spec.lesions.correction)
+        if self.spec.permutations:
+            return replace(results[0], permutation_pvalue=permuted(subject).pvalue)
+        return results[0]

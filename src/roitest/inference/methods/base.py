@@ -1,0 +1,29 @@
+"""What a method is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from roitest.inference.result import Result
+from roitest.inference.specification import Specification
+from roitest.inference.subject import Subject
+
+
+class Method(ABC):
+    """A way to a valid p-value. It holds no state, and nothing else knows it by name."""
+
+    needs_proof = False
+    """The engine must be able to bound the source."""
+
+    @abstractmethod
+    def run(self, subject: Subject) -> Iterator[Result]:
+        """Mark a region, and give a result for each of `subject.parts` of it."""
+
+    @abstractmethod
+    def describe(self, spec: Specification) -> list[str]:
+        """Sentences for the methods paragraph."""
+
+    def why_not_uniform(self, spec: Specification) -> str | None:
+        """Null p-values are valid in any case. A sentence, if they are also too large."""
+        return None

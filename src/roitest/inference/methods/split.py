@@ -1,0 +1,82 @@
+"""The method "split": select on one noisier copy of the image, and test on an independent one.
+
+With ω drawn from the image's own noise model, x + γω and x − ω/γ are independent. References
+select nothing, so they are not split.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from roitest.arrays import Bools
+from roitest.inference.effect import Effect
+from roitest.inference.gaussian import GaussianNull
+from roitest.inference.methods.base import Method
+from roitest.inference.randomness import generator_for
+from roitest.inference.result import Result
+from roitest.inference.specification import Specification
+from roitest.inference.subject import Subject
+from roitest.stats.pvalues import Truncation
+
+_WHOLE_LINE = Truncation([(-math.inf, math.inf)], [])
+_UNSUPPORTED_NOTE = (
+    "The image itself does not show this difference: it comes from the added noise. If that "
+    "happens often, the noise model overstates the noise; check it with `roitest calibrate`."
+)
+LOW_DICE = 0.5
+_UPSET_NOTE = (
+    "The added noise changed most of the region, or erased it (Dice under 0.5 with the image's own "
+    "region). Lower `gamma` (--gamma), or check that the noise is not overstated."
+)
+
+
+class Split(Method):
+    def run(self, subject: Subject) -> Iterator[Result]:
+        null, pixels, gamma = GaussianNull(subject), subject.frame.pixels, subject.spec.gamma
+        rng, seed = generator_for(pixels, subject.spec.rng)
+        own_region, draw = subject.selector.plain.region, null.noise.draw(rng, pixels.shape)
+        marking = subject.selector.mark(pixels + gamma * draw)
+        if (dice := _dice(marking.region, own_region)) < LOW_DICE:
+            subject.notes.append(_UPSET_NOTE)
+        for part in subject.parts(marking):
+            if (plain := null.measure(part)) is None:
+                yield null.untested(part, seed=seed, dice=dice)
+                continue
+            measured = plain._replace(
+                statistic=plain.statistic - float(np.vdot(plain.weights, draw)) / gamma,
+                image_variance=plain.image_variance * (1 + 1 / gamma**2),
+            )
+            question, naive = null.question(measured), null.question(plain)
+            bounds = _WHOLE_LINE.log_bounds(question)
+            side = math.copysign(1.0, question.statistic - question.mean)
+            is_unsupported = (
+                bounds[1] < math.log(0.05) and side * (naive.statistic - naive.mean) < 1
+            )
+            yield null.result(
+                part,
+                measured,
+                _WHOLE_LINE,
+                bounds,
+                status="ok",
+                notes=(_UNSUPPORTED_NOTE,) if is_unsupported else (),
+                naive_pvalue=naive.naive_pvalue(),
+                seed=seed,
+                dice=dice,
+                _effect=Effect(question.statistic, _WHOLE_LINE),
+            )
+
+    def describe(self, spec: Specification) -> list[str]:
+        return [
+            "Each image was split into two independent copies by adding and subtracting Gaussian "
+            f"noise (γ = {spec.gamma:g}); the region was selected on one copy and tested on the "
+            "other by a z-test."
+        ]
+
+
+def _dice(first: Bools, second: Bools) -> float:
+    """Two empty regions agree."""
+    total = np.count_nonzero(first) + np.count_nonzero(second)
+    return float(2 * np.count_nonzero(first & second) / total) if total else 1.0

@@ -1,0 +1,131 @@
+"""What is to be tested, and how: one specification for all scans, and a record for each."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from roitest.errors import OptionError
+from roitest.hypotheses.contrasts import Background, Contrast, as_contrast
+from roitest.hypotheses.selections import Selection
+from roitest.requirements import is_number, require_choice, require_count, require_share
+from roitest.stats.pvalues import ALTERNATIVES, Alternative, Tolerance
+
+
+class Record(NamedTuple):
+    """One scan, with all that is its own. What it lacks comes from the specification."""
+
+    image: ArrayLike
+    mask: ArrayLike | None = None
+    sigma: ArrayLike | None = None
+    template: ArrayLike | None = None
+    references: ArrayLike | None = None
+
+
+@dataclass(frozen=True)
+class LesionRule:
+    """See `lesion_tests`."""
+
+    min_size: int = 1
+    correction: Literal["holm", "none"] = "holm"
+    condition_on: Literal["region", "lesion"] = "region"
+
+    def __post_init__(self) -> None:
+        require_count("min_size", self.min_size, least=1)
+        require_choice("correction", self.correction, ("holm", "none"))
+        require_choice("condition_on", self.condition_on, ("region", "lesion"))
+        if self.condition_on == "lesion" and self.correction != "none":
+            raise OptionError(
+                'condition_on="lesion" leaves the number of lesions free, so no correction across '
+                'them is valid. Pass correction="none".'
+            )
+
+
+class Keywords(TypedDict, total=False):
+    """The keywords of `region_test`, for the functions that take them too."""
+
+    sigma: Any
+    covariance: Any
+    select: Selection | None
+    contrast: Any
+    mask: Any
+    template: Any
+    null_value: float
+    method: str
+    alternative: Alternative
+    alpha: float | None
+    rtol: float
+    atol: float
+    time_limit: float | None
+    progress: bool | None
+    gamma: float
+    rng: int | np.random.Generator | None
+    permutations: int
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """See `region_test`. What can be checked without the image is checked here."""
+
+    sigma: Any = None
+    covariance: Any = None
+    select: Selection | None = None
+    contrast: Any = None
+    mask: Any = None
+    template: Any = None
+    null_value: float = 0.0
+    method: str = "exact"
+    alternative: Alternative = "two-sided"
+    alpha: float | None = None
+    rtol: float = 1e-3
+    atol: float = 0.0
+    time_limit: float | None = None
+    progress: bool | None = None
+    gamma: float = 0.5
+    rng: int | np.random.Generator | None = None
+    permutations: int = 0
+    lesions: LesionRule | None = None
+    """None tests the whole region."""
+
+    def __post_init__(self) -> None:
+        require_choice("alternative", self.alternative, ALTERNATIVES)
+        for name in ("rtol", "atol", "time_limit"):
+            value = getattr(self, name)
+            if not (is_number(value) and value >= 0) and (name, value) != ("time_limit", None):
+                raise OptionError(f"`{name}` must be a number from 0 up, not {value!r}.")
+        if not (is_number(self.null_value) and math.isfinite(self.null_value)):
+            raise OptionError(f"`null_value` must be a finite number, not {self.null_value!r}.")
+        if not (is_number(self.gamma) and 1e-6 <= self.gamma <= 1e6):
+            raise OptionError(f"`gamma` must be a positive number, not {self.gamma!r}.")
+        if self.alpha is not None:
+            require_share("alpha", self.alpha)
+        require_count("permutations", self.permutations, least=0)
+        if self.permutations and self.lesions is not None:
+            raise OptionError("The permutation test is for the whole region, not for lesions.")
+        if self.rng is not None and not isinstance(self.rng, np.random.Generator):
+            require_count("rng", self.rng, least=0)
+        if self.select is not None and not isinstance(self.select, Selection):
+            raise OptionError(
+                f"`select` must be a selection such as Threshold(0.0), not {self.select!r}."
+            )
+        _ = self.comparison
+
+    @property
+    def comparison(self) -> Contrast:
+        """`contrast`, whether it was left out or given as a function."""
+        return Background() if self.contrast is None else as_contrast(self.contrast)
+
+    def tolerance(self, family: int = 1) -> Tolerance:
+        """For one of `family` tests, which Holm's method judges at `alpha / family` and up."""
+        levels = None if self.alpha is None else (self.alpha / family, self.alpha)
+        return Tolerance(self.rtol, self.atol, levels)
+
+    def completed(self, record: Record) -> Record:
+        reference = self.comparison.references()
+        shared = Record(record.image, self.mask, self.sigma, self.template)
+        shared = shared._replace(references=None if reference is None else reference.images)
+        return Record._make(b if a is None else a for a, b in zip(record, shared, strict=True))

@@ -1,0 +1,80 @@
+"""The statistic of a region: a contrast, applied to the image less what is expected of it."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from roitest.arrays import Floats
+from roitest.errors import ImageError, OptionError
+from roitest.frontend.images import real_array
+from roitest.inference.frame import Frame
+from roitest.inference.subject import Part, Subject
+
+
+class Statistic:
+    def __init__(self, subject: Subject) -> None:
+        record, frame = subject.record, subject.frame
+        self._frame, self._mask, self._contrast = frame, subject.mask, subject.spec.comparison
+        self.channel_weights = self._contrast.channel_weights(len(frame.pixels))
+        self.references: list[Floats] = []
+        self.expected: Floats | None = None
+        if record.references is not None:
+            if record.template is not None:
+                raise OptionError("Give a `template` or a Reference: each says what to expect.")
+            self.references = _reference_scans(record.references, frame)
+            self.expected = np.mean(self.references, axis=0)
+        elif self._contrast.references() is not None:
+            raise OptionError("The Reference has no images.")
+        elif record.template is not None:
+            self.expected = frame.fit_mean(record.template, "The template")
+
+    def weights(self, part: Part) -> Floats | None:
+        """None if the region is empty or full, or the contrast has nothing to compare."""
+        region, shape = part.region, self._frame.pixels.shape
+        pixels = region.size if self._mask is None else np.count_nonzero(self._mask)
+        if not 0 < np.count_nonzero(region) < pixels:
+            return None
+        weights = self._contrast.weights(region, part.available, shape)
+        if weights is None:
+            return None
+        weights = weights if weights.shape == shape else self._in_our_layout(weights)
+        if self._mask is not None and weights[:, ~self._mask].any():
+            raise OptionError("The contrast gives weight to pixels outside the mask.")
+        return weights if weights.any() else None
+
+    def residual(self, pixels: Floats) -> Floats:
+        return pixels if self.expected is None else pixels - self.expected
+
+    def value(self, weights: Floats, pixels: Floats) -> float:
+        return float(np.vdot(weights, self.residual(pixels)))
+
+    def _in_our_layout(self, values: Floats) -> Floats:
+        frame, shape = self._frame, self._frame.pixels.shape
+        pixels = frame.pixels[0].size
+        if values.ndim == 1 and values.size in (pixels, frame.pixels.size):
+            values = values.reshape(frame.space if values.size == pixels else frame.given_shape)
+        weights = frame.fit_map(values)
+        if weights is None or weights.size < pixels:
+            raise OptionError(
+                f"The contrast must return a weight for each pixel: shape {frame.space}, "
+                f"not {values.shape}."
+            )
+        return weights if weights.shape == shape else np.broadcast_to(weights / shape[0], shape)
+
+
+def _reference_scans(given: ArrayLike, frame: Frame) -> list[Floats]:
+    """Each as channels × space."""
+    images, pixels = real_array(given, "The reference"), frame.pixels
+    scans = []
+    for scan in images if images.ndim and images.size > pixels.size else [images]:
+        fitted = frame.fit_map(scan) if scan.size == pixels.size else None
+        if fitted is None:
+            raise ImageError(
+                f"The reference has shape {images.shape}, which is neither one scan like the "
+                f"image, {frame.given_shape}, nor several."
+            )
+        scans.append(fitted.reshape(pixels.shape))
+        if np.array_equal(scans[-1], pixels):
+            raise ImageError("A reference is the image itself. It must be an independent scan.")
+    return scans

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy.stats import false_discovery_control
 
 import roitest
 from roitest.stats.multiplicity import benjamini_hochberg, holm
@@ -20,8 +19,10 @@ def test_holm_is_closed_testing_with_bonferroni():
     assert holm(PVALUES) == pytest.approx(expected)
 
 
-def test_benjamini_hochberg_matches_scipy():
-    assert benjamini_hochberg(PVALUES) == pytest.approx(false_discovery_control(PVALUES))
+def test_benjamini_hochberg_is_the_least_level_that_rejects():
+    levels = {p: len(PVALUES) * p / np.sum(p >= PVALUES) for p in PVALUES}
+    expected = [min(level for other, level in levels.items() if other >= p) for p in PVALUES]
+    assert benjamini_hochberg(PVALUES) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("adjust", [holm, benjamini_hochberg])

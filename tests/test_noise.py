@@ -13,6 +13,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from simulation import exponential, toeplitz
 
 import roitest
+from roitest.stats.lanczos import root_times
 
 SPACE = (4, 6)
 SKEWED = np.array([[0.0, 0.1, 0.2], [0.15, 1.0, 0.15], [0.2, 0.1, 0.0]])
@@ -78,6 +79,7 @@ def test_a_matrix_follows_the_users_order_of_channels(axis):
         np.moveaxis(image, 0, axis),
         covariance=MIXED[np.ix_(order, order)],
         select=roitest.Threshold(level),
+        method="exact",
     )
     region = result.region
     eta = np.tile((region / region.sum() - ~region / (~region).sum()).ravel(), 2) / 2
@@ -108,6 +110,20 @@ def test_structured_forms_need_memory_in_proportion_to_the_image():
         tracemalloc.stop()
         assert result.status == "ok"
         assert peak < 100 * image.nbytes
+
+
+def test_a_draw_from_a_nearly_singular_operator_is_the_square_root():
+    variances = np.exp(-(np.linspace(0, 6, 3000) ** 2)) + 1e-12
+    white = noise(0, 3000)
+    drawn = root_times(lambda vector: variances * vector, white)
+    assert np.linalg.norm(drawn - np.sqrt(variances) * white) < 1e-3 * np.linalg.norm(drawn)
+
+
+def test_a_draw_that_does_not_settle_is_refused(monkeypatch):
+    monkeypatch.setattr("roitest.stats.lanczos.ROOT_STEPS", (10, 20))
+    model = roitest.Covariance(sparse.diags(np.geomspace(1e-6, 1, 500)))
+    with pytest.raises(roitest.NoiseError, match="diagonal"):
+        model.draw(np.random.default_rng(0), (1, 500))
 
 
 def one_bad_direction(value):

@@ -20,12 +20,9 @@ def holm(pvalues: ArrayLike) -> Floats:
 
 def benjamini_hochberg(pvalues: ArrayLike) -> Floats:
     """Controls the false discovery rate, for independent or positively dependent tests."""
+    from scipy.stats import false_discovery_control  # slow to import
 
-    def step_up(ordered: Floats) -> Floats:
-        scaled = ordered * len(ordered) / np.arange(1, len(ordered) + 1)
-        return np.minimum.accumulate(scaled[::-1])[::-1]
-
-    return _adjusted(pvalues, step_up)
+    return _adjusted(pvalues, false_discovery_control)
 
 
 def _adjusted(pvalues: ArrayLike, adjust_ordered: Callable[[Floats], Floats]) -> Floats:

@@ -1,5 +1,7 @@
 """The truncation set and the p-value against the paper's algorithm, written naively."""
 
+from functools import partial
+
 import mpmath
 import numpy as np
 import pytest
@@ -15,6 +17,8 @@ from oracles import (
 import roitest
 from roitest.stats.pvalues import ALTERNATIVES
 
+exact_test = partial(roitest.region_test, method="exact")
+
 
 def split_point(proto, image):
     """A threshold that gives a region, and lies on no pixel's score."""
@@ -28,7 +32,7 @@ def test_same_set_as_walking_every_breakpoint(seed):
     proto, image = random_network(seed), noise(seed, (4, 6))
     threshold, alternative = split_point(proto, image), ALTERNATIVES[seed % 4]
     options = {"sigma": 1.0, "select": roitest.Threshold(threshold), "alternative": alternative}
-    result = roitest.region_test(proto, image, rtol=1e-9, **options)
+    result = exact_test(proto, image, rtol=1e-9, **options)
     t, s = result.statistic, result.standard_error
     a, b = background_line(image, result.region)
     reach = abs(t) + 8 * s
@@ -52,6 +56,8 @@ def test_same_set_as_walking_every_breakpoint(seed):
     assert over.truncation[0] == pytest.approx(
         region_piece(proto, a, b, t, threshold)[1:], rel=1e-6
     )
+    expected = exact_pvalue(over.truncation / s, t / s, alternative)
+    assert over.pvalue == pytest.approx(float(expected), rel=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -60,9 +66,7 @@ def test_mask_and_sigma_map_against_a_grid(seed):
     image[4:9, 5:10] += 3
     sigma, mask = 0.5 + np.linspace(0, 1, 256).reshape(16, 16), noise(seed + 9, (16, 16)) > -0.5
     threshold, run = split_point(proto, image), runtime(proto)
-    result = roitest.region_test(
-        proto, image, sigma=sigma, mask=mask, select=roitest.Threshold(threshold)
-    )
+    result = exact_test(proto, image, sigma=sigma, mask=mask, select=roitest.Threshold(threshold))
 
     def region_of(x):
         return (run(x)[0, 0] > threshold) & mask
@@ -79,32 +83,28 @@ def test_mask_and_sigma_map_against_a_grid(seed):
 
 def test_a_set_of_two_pieces():
     net, image = Net((1, 8)), 2.5 * np.eye(8)[0]
-    result = roitest.region_test(
+    result = exact_test(
         net.model(net.op("Abs", "image")), image, sigma=9.0, select=roitest.Threshold(2.0)
     )
     # The marked pixel is 5/16 + 7z/8, and the others 5/16 − z/8.
     assert result.truncation == pytest.approx(np.array([[-13.5, -37 / 14], [27 / 14, 18.5]]))
 
 
-def test_a_last_sigmoid_moves_the_threshold():
-    image = noise(3, (12, 12))
-    logit = roitest.region_test(blob_detector(), image, sigma=1, select=roitest.Threshold(0.0))
-    for method in ("over", "exact"):
-        sigmoid = roitest.region_test(blob_detector("Sigmoid"), image, sigma=1, method=method)
-    assert sigmoid.pvalue == logit.pvalue
-    low = roitest.region_test(
-        blob_detector("Sigmoid"), image, sigma=1, select=roitest.Threshold(0.48)
-    )
-    same = roitest.Threshold(np.log(0.48 / 0.52))
-    assert low.pvalue == pytest.approx(
-        roitest.region_test(blob_detector(), image, sigma=1, select=same).pvalue
-    )
+@pytest.mark.parametrize("method", ["exact", "over"])
+def test_a_last_sigmoid_moves_the_threshold(method):
+    run = partial(roitest.region_test, image=noise(3, (12, 12)), sigma=1, method=method)
+    for level, select in ((0.5, None), (0.48, roitest.Threshold(0.48))):
+        sigmoid = run(blob_detector("Sigmoid"), select=select)
+        logit = run(blob_detector(), select=roitest.Threshold(np.log(level / (1 - level))))
+        assert sigmoid.status == logit.status == "ok"
+        assert sigmoid.truncation == pytest.approx(logit.truncation, rel=1e-9)
+        assert sigmoid.pvalue == pytest.approx(logit.pvalue, rel=1e-9)
 
 
 def test_a_statistic_of_a_thousand_standard_errors():
     net, image = Net((1, 1, 4, 4)), np.zeros((4, 4))
     image[:2] = 500.0
-    result = roitest.region_test(
+    result = exact_test(
         net.model(net.op("Relu", "image")), image, sigma=1, select=roitest.Threshold(400)
     )
     # The region is 250 + z/2, so Z is z > 300, with a standard error of ½.
@@ -143,7 +143,7 @@ def test_a_rectified_map_at_zero_is_decided():
         net.upsample(net.op("Relu", net.conv(net.pool("image", "AveragePool"), 1, 1)), "linear")
     )
     image, run = noise(2), runtime(proto)
-    result = roitest.region_test(proto, image, sigma=1, select=roitest.Threshold(0.0))
+    result = exact_test(proto, image, sigma=1, select=roitest.Threshold(0.0))
     assert result.status == "ok"
     a, b = background_line(image, result.region)
     assert_matches_grid(result, a, b, lambda x: np.array_equal(run(x)[0, 0] > 0, result.region))
@@ -152,7 +152,7 @@ def test_a_rectified_map_at_zero_is_decided():
 def test_an_image_on_the_edge_of_its_selection_is_not_called_significant():
     net, image = Net((1, 4)), np.array([3.0, 1.0, 0.0, 0.0])
     model, select = net.model(net.op("Identity", "image")), roitest.Threshold(1.0)
-    result = roitest.region_test(model, image, sigma=1, select=select, alternative="equal-tailed")
+    result = exact_test(model, image, sigma=1, select=select, alternative="equal-tailed")
     assert result.pvalue == 1
     assert "edge" in result.notes[0]
 
@@ -160,12 +160,12 @@ def test_an_image_on_the_edge_of_its_selection_is_not_called_significant():
 def test_time_limit_gives_valid_bounds(monkeypatch):
     model, image = roitest.load_model(small_unet(1)), noise(1, (16, 16))
     options = {"sigma": 1, "select": roitest.Threshold(split_point(small_unet(1), image))}
-    full = roitest.region_test(model, image, rtol=1e-8, **options)
+    full = exact_test(model, image, rtol=1e-8, **options)
     statuses = set()
     for ticks in range(0, 3 * full.passes, 2):
         clock = iter(range(10**6))
         monkeypatch.setattr("roitest.inference.watch.monotonic", lambda clock=clock: next(clock))
-        cut = roitest.region_test(model, image, time_limit=ticks, progress=False, **options)
+        cut = exact_test(model, image, time_limit=ticks, progress=False, **options)
         assert cut.pvalue_bounds[0] - 1e-7 <= full.pvalue <= cut.pvalue_bounds[1] + 1e-7
         assert cut.pvalue == cut.pvalue_bounds[1]
         statuses.add(cut.status)
@@ -173,6 +173,6 @@ def test_time_limit_gives_valid_bounds(monkeypatch):
 
 
 def test_a_stretch_on_which_two_ranks_tie_is_crossed_in_long_strides():
-    result = roitest.region_test(blob_detector(), noise(512), sigma=1, select=roitest.TopK(6))
+    result = exact_test(blob_detector(), noise(512), sigma=1, select=roitest.TopK(6))
     assert result.status == "ok"
     assert result.passes < 200

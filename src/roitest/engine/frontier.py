@@ -2,17 +2,18 @@
 
 To prove a stride outside, one broken condition will do (a *witness*), and only its cone is
 evaluated. To prove it inside, all must hold; those that a long stride leaves open form a
-*backlog*, which shorter strides then clear. Choices made here affect speed, never the answer.
+*backlog*, which shorter strides then clear. This file only proposes strides and witnesses. The
+ledger says what they prove, so choices made here affect speed, never the answer.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
-from roitest.arrays import Floats, Indices, Interval
-from roitest.engine.prover import Group, Prover, Report
+from roitest.arrays import Interval
+from roitest.engine.ledger import Ledger, Pass
+from roitest.engine.prover import Group, Prover
 
 # Strides below this share of the position are lost in rounding.
 RESOLUTION = 1e-13
@@ -25,19 +26,14 @@ RETRY_OUTSIDE, RETRY_INSIDE = 0.6, 0.45
 
 
 @dataclass(eq=False)
-class Backlog:
-    """Where each of some conditions is known to hold, within a stride that was too long."""
+class LongStride:
+    """A stride that left a backlog: what its own pass cost, and what clearing up has cost."""
 
-    parent: Backlog | None
-    members: Indices
-    holds: Floats
+    parent: LongStride | None
     stretch: Interval
     cost: int
     spent: int = 0
     passes: int = 0
-
-    def open_on(self, low: float, high: float) -> Indices:
-        return self.members.compress((self.holds[0] > low) | (self.holds[1] < high))
 
     def next_stride(self, short_stride: float) -> float:
         """Repeat the long stride if it left a cheap backlog; else carry on with the short one."""
@@ -61,8 +57,9 @@ class Gap:
     follows_outside: bool = False
     witness: int | None = None
     witness_work: float = 0.0
-    backlog: Backlog | None = None
+    within: LongStride | None = None
     skip: float = 0.0
+    """How far the last step over an undecidable stretch went."""
 
     @property
     def interval(self) -> Interval:
@@ -74,37 +71,32 @@ class Gap:
 
 
 @dataclass
-class Outcome:
-    """What a gap has become. The rest of it is proven outside."""
+class Progress:
+    """What a step made of a gap, for the search to choose its next one by."""
 
     gaps: list[Gap] = field(default_factory=list)
     inside: list[Interval] = field(default_factory=list)
     abandoned: list[Interval] = field(default_factory=list)
 
 
-class _Pass(NamedTuple):
-    group: Group
-    stretch: Interval
-    report: Report
-
-
 class Frontier:
-    """With `connected`, everything beyond the first point outside counts as outside too."""
+    """With `connected`, no step is spent beyond a stretch that cannot be decided."""
 
-    def __init__(self, prover: Prover, connected: bool) -> None:
+    def __init__(self, prover: Prover, ledger: Ledger, connected: bool) -> None:
         self._prover = prover
+        self._ledger = ledger
         self._connected = connected
         # The density changes a few times over, so this often holds all that matters of Z.
         self._first_stride = 2.0 / max(abs(prover.origin), 8.0)
 
-    def open(self) -> list[Outcome]:
+    def open(self) -> Progress:
         """One pass around the observed image, which starts both directions."""
-        origin, everything = self._prover.origin, self._prover.everything
-        reach = self._first_stride
-        stretch = (origin - reach, origin + reach)
-        report = self._prover.prove(everything, *stretch)
-        gaps = [Gap(direction, direction * origin, math.inf, reach) for direction in (-1, 1)]
-        return [self._settle(gap, _Pass(everything, stretch, report)) for gap in gaps]
+        origin, reach = self._prover.origin, self._first_stride
+        done = self._ledger.prove(origin - reach, origin + reach)
+        sides = [Gap(direction, direction * origin, math.inf, reach) for direction in (-1, 1)]
+        return Progress(
+            [gap for side in sides for gap in self._what_is_left(side, done)], done.inside
+        )
 
     def reopen(self, low: float, high: float) -> list[Gap]:
         """Gaps for a stretch that an earlier search left undecided."""
@@ -116,16 +108,17 @@ class Frontier:
             if near < far
         ]
 
-    def advance(self, gap: Gap) -> Outcome:
+    def advance(self, gap: Gap) -> Progress:
         """One pass. If it is interrupted, the gap is still valid."""
         resolution = RESOLUTION * max(abs(gap.near), 1.0)
         if gap.stride < resolution:
             return self._give_up(gap, resolution)
         if gap.follows_outside:
-            group, stretch = self._witnesses(gap), gap.oriented(gap.near, _stride_end(gap, gap.far))
+            stretch = gap.oriented(gap.near, _stride_end(gap, gap.far))
+            done = self._ledger.refute(self._witnesses(gap), *stretch)
         else:
-            group, stretch = self._open_conditions(gap)
-        return self._settle(gap, _Pass(group, stretch, self._prover.prove(group, *stretch)))
+            done = self._try_inside(gap)
+        return Progress(self._what_is_left(gap, done), done.inside)
 
     def _witnesses(self, gap: Gap) -> Group:
         """The last witness or, now and then, a survey of all the likely ones."""
@@ -140,64 +133,55 @@ class Frontier:
         gap.witness_work = 0.0
         return watched
 
-    def _open_conditions(self, gap: Gap) -> tuple[Group, Interval]:
-        """The next stride, and the conditions that are not yet known to hold on all of it."""
-        while gap.backlog is not None and gap.near >= gap.oriented(*gap.backlog.stretch)[1]:
-            gap.stride = gap.backlog.next_stride(gap.stride)
-            gap.backlog = gap.backlog.parent
-        backlog = gap.backlog
-        if backlog is None:
-            return self._prover.everything, gap.oriented(gap.near, _stride_end(gap, gap.far))
-        limit = min(gap.far, gap.oriented(*backlog.stretch)[1])
-        stretch = gap.oriented(gap.near, _stride_end(gap, limit))
-        group = self._prover.group(backlog.open_on(*stretch))
-        backlog.spent += group.cone.cost
-        backlog.passes += 1
-        return group, stretch
+    def _try_inside(self, gap: Gap) -> Pass:
+        """The stride stays within the last long one, so that only its backlog is evaluated."""
+        while gap.within is not None and gap.near >= gap.oriented(*gap.within.stretch)[1]:
+            gap.stride = gap.within.next_stride(gap.stride)
+            gap.within = gap.within.parent
+        within = gap.within
+        limit = gap.far if within is None else min(gap.far, gap.oriented(*within.stretch)[1])
+        done = self._ledger.prove(*gap.oriented(gap.near, _stride_end(gap, limit)))
+        if within is not None:
+            within.spent += done.group.cone.cost
+            within.passes += 1
+        return done
 
-    def _settle(self, gap: Gap, done: _Pass) -> Outcome:
-        """Replace a gap by what a pass over its start left undecided."""
+    def _what_is_left(self, gap: Gap, done: Pass) -> list[Gap]:
+        """The gaps that replace one, after a pass over its start."""
         end = gap.oriented(*done.stretch)[1]
-        low, high = gap.oriented(*done.report.possible)
-        low = max(low, gap.near)
-        first, last = gap.oriented(*done.report.inside)
-        first, last = max(first, low), min(last, high)
-        outside_at_end = high < end or low >= end
-        if self._connected and (low > gap.near or low >= high):
-            return Outcome()
-        outcome, leftovers = Outcome(), [(low, high)]
-        # A pass over witnesses leaves out the other conditions, so it proves nothing inside.
-        if not gap.follows_outside and first < last and (first == gap.near or not self._connected):
-            outcome.inside.append(gap.oriented(first, last))
-            leftovers = [(low, first), (last, high)]
-        leftovers = [(near, far) for near, far in leftovers if near < far]
-        outcome.gaps = [_retry(gap, done, near, far) for near, far in leftovers]
-        stalled = bool(leftovers) and leftovers[-1][1] >= end
-        if not stalled and end < gap.far and not (self._connected and outside_at_end):
-            outcome.gaps.append(_carry_on(gap, done, outside_at_end))
-        return outcome
+        gaps, stalled = [], False
+        for stretch in done.undecided[:: gap.direction]:
+            near, far = gap.oriented(*stretch)
+            if far > gap.near:  # the opening pass reaches back beyond the gap
+                gaps.append(_retry(gap, done, max(near, gap.near), far))
+                stalled = far >= end
+        if not stalled and end < min(gap.far, gap.oriented(*self._ledger.horizon)[1]):
+            gaps.append(_carry_on(gap, done))
+        return gaps
 
-    def _give_up(self, gap: Gap, resolution: float) -> Outcome:
+    def _give_up(self, gap: Gap, resolution: float) -> Progress:
         """Step over what no stride decides, further each time, such as where the model is NaN."""
         skip = max(4 * gap.skip, resolution)
         end = gap.far if self._connected else min(gap.near + skip, gap.far)
-        rest = replace(gap, near=end, stride=1.2 * resolution, skip=skip, backlog=None)
-        return Outcome([rest] if end < gap.far else [], abandoned=[gap.oriented(gap.near, end)])
+        rest = replace(gap, near=end, stride=1.2 * resolution, skip=skip, within=None)
+        return Progress([rest] if end < gap.far else [], abandoned=[gap.oriented(gap.near, end)])
 
 
-def _carry_on(gap: Gap, done: _Pass, outside: bool) -> Gap:
+def _carry_on(gap: Gap, done: Pass) -> Gap:
     """The rest of a gap, after a pass that decided the end of its stride."""
     start, end = gap.oriented(*done.stretch)
+    low, high = gap.oriented(*done.report.possible)
+    outside = high < end or low >= end
     suspect, excess = done.report.ends[gap.direction > 0]
     # Single switches make radii erratic, so one stride's slack is trusted only a little.
     factor = min(max(math.pow(abs(excess), 0.2), 0.9), 8.0)
     # A stride that was cut short says little about a full one.
     stride = max((end - start) * factor, gap.stride * min(factor, 1.0))
     witness = suspect if outside else None
-    return Gap(gap.direction, end, gap.far, stride, outside, witness, gap.witness_work, gap.backlog)
+    return Gap(gap.direction, end, gap.far, stride, outside, witness, gap.witness_work, gap.within)
 
 
-def _retry(gap: Gap, done: _Pass, near: float, far: float) -> Gap:
+def _retry(gap: Gap, done: Pass, near: float, far: float) -> Gap:
     """A gap that starts with a part of a stride that the pass left undecided."""
     start, end = gap.oriented(*done.stretch)
     at_start, at_end = done.report.ends[:: gap.direction]
@@ -207,10 +191,7 @@ def _retry(gap: Gap, done: _Pass, near: float, far: float) -> Gap:
     if near - gap.near > RESOLUTION * max(abs(near), 1.0):
         retry.skip = 0.0
     if not gap.follows_outside:
-        group = done.group
-        retry.backlog = Backlog(
-            gap.backlog, group.members, done.report.holds, done.stretch, group.cone.cost
-        )
+        retry.within = LongStride(gap.within, done.stretch, done.group.cone.cost)
         retry.stride = (end - start) * RETRY_INSIDE
         return retry
     share = ((near + far) / 2 - start) / (end - start)

@@ -65,7 +65,7 @@ class Prover:
         self.origin = origin
         self.passes = 0
         self._singles = RecentItems(capacity=4)
-        required = conditions.required
+        self._required = required = conditions.required
         self._margins = conditions.observed
         self._above = self._margins > 0
         if required is None:
@@ -75,6 +75,8 @@ class Prover:
             self.everything = self.group(np.flatnonzero(required).astype(np.int32))
 
     def group(self, members: Indices) -> Group:
+        if self._required is not None and not self._required[members].all():
+            raise ValueError("Only required conditions can prove anything.")
         return Group(members, self.evaluator.cone(self.evaluator.program.outputs[members]))
 
     def single(self, member: int) -> Group:
@@ -121,6 +123,23 @@ def _decide(
     high: float,
     holds: Floats,
 ) -> tuple[Interval, Interval, tuple[int, float], tuple[int, float]]:
+    """Solve the members' bands for where they clear zero. Returns the fields of a `Report`.
+
+    With margin + slope · τ ± radius signed so that positive is right, a condition
+
+        holds where      margin + slope · τ − radius > 0,
+        is broken where  margin + slope · τ + radius < 0.
+
+    Args:
+        memory: The bands that a pass over the stretch has left.
+        plane: The distance in `memory` from a centre to its slope, and on to its radius.
+        outputs: The address of each condition's value.
+        above: For each condition, whether its value must be positive.
+        members: The conditions to decide.
+        low: Where the stretch starts, at τ = −1.
+        high: Where it ends, at τ = 1.
+        holds: 2 × members, filled with the ends of the part on which each one holds.
+    """
     middle, half = (low + high) / 2, (high - low) / 2
     inside_from = possible_from = low
     inside_to = possible_to = high

@@ -6,10 +6,11 @@ import math
 from dataclasses import replace
 
 from roitest.arrays import Interval
-from roitest.engine.frontier import Frontier, Gap, Outcome
+from roitest.engine.frontier import Frontier, Gap
+from roitest.engine.ledger import Ledger
 from roitest.engine.prover import Prover
 from roitest.stats.normal import log_add
-from roitest.stats.pvalues import Masses, Question, Tolerance, merged
+from roitest.stats.pvalues import Masses, Question, Tolerance
 
 # Log mass, relative to the density at the statistic, below which a gap cannot move a float64.
 NEGLIGIBLE = -70.0
@@ -23,43 +24,48 @@ class Search:
     """Splits the line into inside, undecided and (all the rest) outside, in standard errors.
 
     It can be interrupted, asked another question and continued; what is proven stays proven.
+    The search only chooses where to work next and when to stop. The answer is the ledger's.
     """
 
     def __init__(self, prover: Prover, connected: bool = False) -> None:
-        self._prover = prover
         self._connected = connected
-        self._frontier = Frontier(prover, connected)
+        self._ledger = Ledger(prover, connected)
+        self._frontier = Frontier(prover, self._ledger, connected)
         self._opened = False
         self._gaps: list[Gap] = []
-        self._inside: list[Interval] = []
         self._abandoned: list[Interval] = []
 
     @property
     def inside(self) -> list[Interval]:
-        return merged(self._inside)
+        return self._ledger.sets().inside
 
     @property
     def undecided(self) -> list[Interval]:
-        if not self._opened:
-            return [(-math.inf, math.inf)]
-        return merged([*self._abandoned, *(gap.interval for gap in self._gaps)])
+        return self._ledger.sets().undecided
+
+    @property
+    def gave_up(self) -> bool:
+        """Was a stretch left because no stride decides it? It may be too short to matter."""
+        return bool(self._abandoned)
 
     def resume(self, inside: list[Interval], undecided: list[Interval]) -> None:
         """Start from what an earlier search of the same line proved."""
         if not inside:
             return
-        self._opened, self._inside = True, list(inside)
+        self._opened = True
+        self._ledger.restore(inside, undecided)
         self._gaps = [gap for stretch in undecided for gap in self._frontier.reopen(*stretch)]
 
     def refine(self, question: Question, tolerance: Tolerance) -> None:
         """Work until the bounds meet the tolerance, or nothing that is left can be decided."""
-        if not self._opened:
-            for outcome in self._frontier.open():
-                self._record(outcome)
-            self._opened = True
+        if self._opened:
+            found = self.inside
+        else:
+            opening = self._frontier.open()
+            self._opened, self._gaps, found = True, opening.gaps, opening.inside
             self._split_off_mirror_tail(question)
         goal = Tolerance(tolerance.rtol * OVERSHOOT, tolerance.atol, tolerance.levels)
-        inside, abandoned = question.masses(self._inside), question.masses(self._abandoned)
+        inside, abandoned = question.masses(found), question.masses(self._abandoned)
         masses = {gap: question.masses([gap.interval]) for gap in self._gaps}
         while True:
             undecided = _total(abandoned, *masses.values())
@@ -68,16 +74,17 @@ class Search:
             gap = _most_urgent(masses, _total(inside, undecided))
             if gap is None:
                 return
-            outcome = self._frontier.advance(gap)
+            progress = self._frontier.advance(gap)
             self._gaps.remove(gap)
-            self._record(outcome)
+            self._gaps += progress.gaps
+            self._abandoned += progress.abandoned
             del masses[gap]
-            for successor in outcome.gaps:
+            for successor in progress.gaps:
                 masses[successor] = question.masses([successor.interval])
-            if outcome.inside:
-                inside = _total(inside, question.masses(outcome.inside))
-            if outcome.abandoned:
-                abandoned = _total(abandoned, question.masses(outcome.abandoned))
+            if progress.inside:
+                inside = _total(inside, question.masses(progress.inside))
+            if progress.abandoned:
+                abandoned = _total(abandoned, question.masses(progress.abandoned))
 
     def share_done(self, question: Question) -> float:
         """Roughly, for a progress bar: the decided share of the range that holds the mass."""
@@ -85,11 +92,6 @@ class Search:
         low, high = question.mean - reach, question.mean + reach
         left = sum(max(min(b, high) - max(a, low), 0.0) for a, b in self.undecided)
         return 1 - left / (high - low)
-
-    def _record(self, outcome: Outcome) -> None:
-        self._gaps += outcome.gaps
-        self._inside += outcome.inside
-        self._abandoned += outcome.abandoned
 
     def _split_off_mirror_tail(self, question: Question) -> None:
         """Give the far tail a gap of its own, or the upper bound stays 1 until the very end."""

@@ -3,20 +3,31 @@
 import numpy as np
 import pytest
 from networks import Net, noise, random_network, small_unet
+from onnx import TensorProto
+from plain_numpy import forward
 
 import roitest
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
+from roitest.frontend.trace import trace_network
+from roitest.graph import primitives
+from roitest.graph.nodes import Graph
+from roitest.graph.tensor import new_input
 
 SMOOTH = ["Sigmoid", "Tanh", "Erf", "Softplus", "Exp", "Elu", "Selu", "HardSwish", "Softsign"]
 POWERS = ["Log", "Sqrt", "Pow", "Cube", "Reciprocal"]
-OF_SEVERAL = ["Div", "Mul", "MatMul", "Softmax", "Norm", "Min", "ReduceMax"]
+OF_SEVERAL = ["Div", "Mul", "MatMul", "Softmax", "Norm", "LayerNorm", "Min", "ReduceMax"]
+STEPS = ["Step", "Where"]
+# A wide band can reach a pole or a negative root, where nothing is known.
+PARTIAL = {"Log", "Sqrt", "Pow", "Reciprocal", "Div", "Softsign", "Softmax", "Norm", "LayerNorm"}
+WIDTHS = (1e-4, 1e-3, 0.01, 0.05, 0.2, 3.0)
+TAUS = np.linspace(-1, 1, 21)
 
 
 def evaluator_for(proto, seed):
     model, image = roitest.load_model(proto), noise(seed)[None]
     network = model.network(image.shape)
-    (output,) = model.trace(network, image, tuple(network.outputs)).tensors.values()
+    (output,) = trace_network(network, image, network.outputs).tensors.values()
     evaluator = Evaluator(Program(output), image.ravel())
     evaluator.line[1] = noise(seed + 100).ravel()
     return evaluator
@@ -37,32 +48,77 @@ def one_layer(kind, seed):
         "MatMul": lambda: net.op("MatMul", x, positive),
         "Softmax": lambda: net.op("Softmax", x, axis=1),
         "Norm": lambda: net.op("InstanceNormalization", x, [1.0, 2.0, -1.0], [0.0, 1.0, 0.0]),
+        "LayerNorm": lambda: net.op("LayerNormalization", x, np.linspace(-1, 2, 8)),
+        "Step": lambda: net.op("Cast", net.op("Greater", x, "image"), to=TensorProto.FLOAT),
+        "Where": lambda: net.op("Where", net.op("Greater", x, 0.1), "image", positive),
         "Min": lambda: net.op("Min", x, "image", 0.2),
         "ReduceMax": lambda: net.op("ReduceMax", x, [2]),
     }
     return net.model(forms[kind]() if kind in forms else net.op(kind, x))
 
 
-def assert_encloses(evaluator, half_widths=(1e-4, 1e-3, 0.01, 0.05, 0.2, 3.0)):
+def assert_encloses(proto, seed=0, half_widths=WIDTHS, least_known=1.0):
+    evaluator = evaluator_for(proto, seed)
     for half_width in half_widths:
         centre, slope, radius = evaluator.bands(0.3, half_width)
         known = np.isfinite(centre + slope + radius)
-        assert known.mean() > 0.9 or half_width > 1e-3
-        for tau in np.linspace(-1, 1, 21):
-            truth = evaluator.values(0.3 + half_width * tau)
-            slack = 1e-11 * (1 + np.abs(truth) + np.abs(centre))
-            assert (np.abs(truth - centre - slope * tau) <= radius + slack)[known].all()
+        assert known.mean() >= least_known
+        offsets = (0.3 + half_width * TAUS).reshape(-1, 1, 1, 1)
+        truth = forward(proto, noise(seed) + offsets * noise(seed + 100)).reshape(len(TAUS), -1)
+        slack = 1e-11 * (1 + np.abs(truth) + np.abs(centre))
+        assert (np.abs(truth - centre - slope * TAUS[:, None]) <= radius + slack)[:, known].all()
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_piecewise_linear_networks(seed):
-    assert_encloses(evaluator_for(random_network(seed), seed))
+    assert_encloses(random_network(seed), seed)
 
 
-@pytest.mark.parametrize("kind", [*SMOOTH, *POWERS, *OF_SEVERAL])
+@pytest.mark.parametrize("kind", [*SMOOTH, *POWERS, *OF_SEVERAL, *STEPS])
 def test_each_rule(kind):
     for seed in range(3):
-        assert_encloses(evaluator_for(one_layer(kind, seed), seed))
+        proto = one_layer(kind, seed)
+        if kind in PARTIAL:
+            assert_encloses(proto, seed, WIDTHS[:3], least_known=0.9)
+            assert_encloses(proto, seed, WIDTHS[3:5], least_known=0.1)
+        else:
+            assert_encloses(proto, seed)
+
+
+def test_a_step_is_exact_unless_it_may_switch():
+    centre, slope, radius = evaluator_for(one_layer("Step", 0), 0).bands(0.3, 0.05)
+    assert set(zip(centre, slope, radius, strict=True)) == {(0, 0, 0), (1, 0, 0), (0.5, 0, 0.5)}
+
+
+@pytest.mark.parametrize("lanes", [1, 3, 11])
+@pytest.mark.parametrize("half_width", [1e-3, 0.3, 5.0])
+def test_a_variance_holds_for_every_error_within_its_taps_bands(lanes, half_width):
+    """Not only for the errors that these taps happen to have."""
+    rng, count = np.random.default_rng(lanes), 6
+    taps = primitives.rectify(new_input(Graph(), (lanes, count), channel_axis=0), leak=-1.0)
+    image, direction = rng.standard_normal((2, lanes * count))
+
+    def bands(tensor):
+        evaluator = Evaluator(Program(tensor), image)
+        evaluator.line[1] = direction
+        return evaluator.bands(0.0, half_width).reshape(3, *tensor.shape)
+
+    centres, slopes, radii = bands(taps)
+    centre, slope, radius = bands(primitives.variance(taps))
+    corners = np.indices([3] * count).reshape(count, -1).T[:, None] - 1
+    departures = [
+        (centres + slopes * tau + radii * corners).var(axis=-1) - centre - slope * tau
+        for tau in TAUS
+    ]
+    worst = np.abs(departures).max(axis=(0, 1))
+    assert (worst <= radius + 1e-13).all()
+    assert (radius <= 2 * worst).all()
+
+
+def test_a_variance_keeps_its_digits_far_from_zero():
+    values = noise(0).ravel()
+    variance = primitives.variance(new_input(Graph(), (1, 64), None))
+    assert Evaluator(Program(variance), values + 1e8).values() == pytest.approx(values.var())
 
 
 def test_no_gap_without_a_switch():
@@ -88,7 +144,7 @@ def deep_network(depth, width=8):
 @pytest.mark.parametrize("width", [3, 8, 11])
 def test_terms_enclose_and_keep_deep_bands_narrow(width):
     evaluator = evaluator_for(deep_network(12, width), 0)
-    assert_encloses(evaluator, half_widths=np.geomspace(1e-4, 0.1, 12))
+    assert_encloses(deep_network(12, width), half_widths=np.geomspace(1e-4, 0.1, 12))
     centre, _, radius = evaluator.bands(0.3, 1e-3)
     # Through the weights' magnitudes alone, twelve layers would widen a band a billion times.
     assert 0 < radius.max() < 0.01 * np.abs(centre).max()
@@ -96,10 +152,10 @@ def test_terms_enclose_and_keep_deep_bands_narrow(width):
 
 def test_running_out_of_room_for_terms_only_widens_bands(monkeypatch):
     monkeypatch.setattr("roitest.engine.workspace.MOST_TERM_VALUES", 400)
-    assert_encloses(evaluator_for(deep_network(4), 0))
+    assert_encloses(deep_network(4))
     monkeypatch.undo()
     monkeypatch.setattr("roitest.engine.workspace.MOST_ENTRIES", 20)
-    assert_encloses(evaluator_for(deep_network(4), 0))
+    assert_encloses(deep_network(4))
 
 
 def test_threads_change_nothing(monkeypatch):

@@ -6,7 +6,7 @@ from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import TILE
 from roitest.engine.jit import kernel
 from roitest.engine.lanes import load_index
-from roitest.engine.lanewise import combine, fill_input, rectify, smooth
+from roitest.engine.lanewise import combine, fill_input, rectify, smooth, variance
 from roitest.engine.linear import linear
 from roitest.engine.terms import MOST_TERMS, Terms
 from roitest.graph.nodes import Kind
@@ -36,7 +36,22 @@ def evaluate(
 ) -> None:
     """Enclose the graph on the images line[0] + line[1] · (centre + half_width · τ).
 
-    Each step names a node and the span of `all_rows` to compute for it.
+    The kernel of each kind of node takes some of these arguments, with `node` for one record of
+    `nodes`, `terms` for the term arrays, and `rows` for up to a tile of that node's rows.
+
+    Args:
+        nodes: A record of type `access.NODE` for each node, in the order of evaluation.
+        indices: All the nodes' tables and runs, at the offsets that their records give.
+        numbers: All their weights and biases, likewise.
+        memory: The centres, slopes and radii of all values. The results are left here.
+        plane: The length of each of those three, or 0 for a plain forward pass on centres.
+        term_arrays: The fields of this thread's `Terms`.
+        row_lists: This thread's scratch space, from `new_row_lists`.
+        line: 2 × pixels: the observed image, and the direction of the line.
+        centre: The middle of the stretch, counted from the observed image.
+        half_width: Half of the stretch's length.
+        all_rows: The numbers of the rows to compute, node after node.
+        steps: Rows of three: a node's number, and the start and end of its span of `all_rows`.
     """
     terms = Terms(*term_arrays)  # numba takes a plain tuple from Python much faster
     counting, spare = row_lists[:MOST_STREAMS], row_lists[MOST_STREAMS:]
@@ -50,6 +65,8 @@ def evaluate(
                 fill_input(node, line, centre, half_width, memory, plane, terms, rows)
             elif node.kind == Kind.SMOOTH:
                 smooth(node, indices, memory, plane, terms, rows)
+            elif node.kind == Kind.VARIANCE:
+                variance(node, indices, memory, plane, terms, rows)
             else:
                 combine(node, indices, numbers, memory, plane, terms, rows)
             if node.leak != 1:
@@ -62,8 +79,16 @@ def trace_cone(
 ) -> tuple[int, int, int]:
     """Fill `rows` and the end of `steps` with the work that the target addresses depend on.
 
-    `marks` has a zero byte for each address, and is left so for those of computed nodes.
-    Returns the number of rows, the first step used and the cost.
+    Args:
+        nodes: As for `evaluate`.
+        indices: As for `evaluate`.
+        targets: The addresses whose values are wanted.
+        marks: A zero byte for each address. It is left so for those of computed nodes.
+        rows: Room for every row of every node; it becomes `evaluate`'s `all_rows`.
+        steps: Room for a step for each node.
+
+    Returns:
+        The number of rows, the first step used, and the cost in multiply-adds.
     """
     words = marks.view(np.uint64)
     for target in targets:

@@ -1,4 +1,8 @@
-"""The kernels for nodes whose lanes do not mix, each for one row."""
+"""The kernels for nodes whose lanes do not mix.
+
+The arguments that they share are explained in `kernels.evaluate`. A row's lanes are worked on a
+vector at a time, and `first` is the first lane of that vector.
+"""
 
 from roitest.arrays import Floats, Indices
 from roitest.engine.access import Record, read, read_band, write_band
@@ -16,10 +20,17 @@ from roitest.engine.lanes import (
     store_index,
     where,
 )
-from roitest.engine.rules import Band, enclose_max, enclose_smooth, product_terms
+from roitest.engine.rules import (
+    Band,
+    enclose_max,
+    enclose_parabola,
+    enclose_smooth,
+    product_parts,
+    variance_parts,
+)
 from roitest.engine.terms import (
+    COLLAPSED,
     EXACT,
-    FOLDED,
     STREAMS,
     Terms,
     count_of,
@@ -63,12 +74,12 @@ def combine(
     terms: Terms,
     rows: Indices,
 ) -> None:
-    """SUM, MAX and PRODUCT."""
+    """SUM, MAX and PRODUCT. For a sum, |Σ weight · error| ≤ Σ |weight| · radius."""
     zero = spread(0.0)
     for i in range(len(rows)):
         row = load_index(rows, i)
         store_index(terms.cursor, STREAMS, 0)
-        handle = inherit(node, indices, terms, row) if plane != 0 else FOLDED
+        handle = inherit(node, indices, terms, row) if plane != 0 else COLLAPSED
         inherited = count_of(terms, handle)
         for first in range(0, node.width, LANES):
             centre = slope = radius = square = winner = zero
@@ -89,19 +100,18 @@ def combine(
                 elif tap % 2 == 0:
                     held = band
                 else:
-                    parts = product_terms(held, band)
+                    parts = product_parts(held, band)
                     centre, slope = centre + parts[0], slope + parts[1]
                     square, radius = square + parts[2], radius + parts[3]
             at = node.bias + row * node.bias_row + first * node.bias_lane
             centre = centre + read(numbers, at, node.bias_lane > 0)
-            square = square * spread(0.5)  # τ² is within ½ of ½
-            result = (centre + square, slope, radius + magnitude(square))
+            result = enclose_parabola(centre, slope, square, radius)
             write_band(
                 memory, plane, node.base + row * node.width + first, result, node.width - first
             )
             if handle > 0:
                 _carry(node, indices, numbers, terms, row, handle, inherited, first, winner)
-            if handle != FOLDED and not all_set(winner >= zero):
+            if handle != COLLAPSED and not all_set(winner >= zero):
                 handle = spawn(node, terms, row, handle, first, where(winner >= zero, zero, radius))
         if plane != 0:
             handle = total(node, terms, memory, plane, row, handle) if handle > 0 else handle
@@ -120,7 +130,15 @@ def _carry(
     first: int,
     winner: Lanes,
 ) -> None:
-    """Terms go through a sum's weights, or come from the tap that wins a maximum throughout."""
+    """Terms go through a sum's weights, or come from the tap that wins a maximum throughout.
+
+    Args:
+        row: The row whose terms are written.
+        handle: That row's entry.
+        inherited: How many of its terms come from its taps, each with a stream.
+        first: The first lane of the vector to write.
+        winner: For a maximum, the tap that wins in each lane, or −1 if none does.
+    """
     for term in range(inherited):
         value = spread(0.0)
         for tap in range(node.taps):
@@ -138,11 +156,11 @@ def _carry(
 
 @routine
 def rectify(node: Record, memory: Floats, plane: int, terms: Terms, rows: Indices) -> None:
-    """max(y, leak · y), in place."""
+    """max(y, leak · y), in place. A lane that switches gives up its terms for one new one."""
     zero, leak = spread(0.0), spread(node.leak)
     for i in range(len(rows)):
         row = load_index(rows, i)
-        before = handle = handle_of(node, terms, row) if plane != 0 else FOLDED
+        before = handle = handle_of(node, terms, row) if plane != 0 else COLLAPSED
         for first in range(0, node.width, LANES):
             at = node.base + row * node.width + first
             band = read_band(memory, plane, at, node.width > 1)
@@ -153,7 +171,7 @@ def rectify(node: Record, memory: Floats, plane: int, terms: Terms, rows: Indice
             for term in range(count_of(terms, handle)):
                 place = place_of(terms, handle, term) + first
                 store(terms.values, place, factor * load(terms.values, place))
-            if handle != FOLDED and not all_set(settled):
+            if handle != COLLAPSED and not all_set(settled):
                 handle = spawn(node, terms, row, handle, first, where(settled, zero, band[2]))
         if handle > 0:
             handle = total(node, terms, memory, plane, row, handle)
@@ -162,9 +180,38 @@ def rectify(node: Record, memory: Floats, plane: int, terms: Terms, rows: Indice
 
 
 @routine
+def variance(
+    node: Record, indices: Indices, memory: Floats, plane: int, terms: Terms, rows: Indices
+) -> None:
+    """VARIANCE. The mean comes first, so that a large one costs no digits."""
+    zero, share = spread(0.0), spread(1.0) / spread(float(node.taps))
+    for i in range(len(rows)):
+        row = load_index(rows, i)
+        for first in range(0, node.width, LANES):
+            mean_centre = mean_slope = zero
+            for tap in range(node.taps):
+                band = _tap_band(node, indices, memory, plane, row, tap, first)
+                mean_centre, mean_slope = mean_centre + band[0], mean_slope + band[1]
+            mean_centre, mean_slope = share * mean_centre, share * mean_slope
+            centre = slope = square = radius = zero
+            for tap in range(node.taps):
+                band = _tap_band(node, indices, memory, plane, row, tap, first)
+                parts = variance_parts((band[0] - mean_centre, band[1] - mean_slope, band[2]))
+                centre, slope = centre + parts[0], slope + parts[1]
+                square, radius = square + parts[2], radius + parts[3]
+            result = enclose_parabola(share * centre, share * slope, share * square, share * radius)
+            write_band(
+                memory, plane, node.base + row * node.width + first, result, node.width - first
+            )
+        if plane != 0:
+            set_handle(node, terms, row, COLLAPSED)
+
+
+@routine
 def smooth(
     node: Record, indices: Indices, memory: Floats, plane: int, terms: Terms, rows: Indices
 ) -> None:
+    """SMOOTH, one value at a time."""
     step = 1 if _is_consecutive(node, indices, 0) else 0
     for row in rows:
         for i in range(node.width):
@@ -175,7 +222,7 @@ def smooth(
             memory[at] = band[0]
             if plane != 0:
                 memory[at + plane], memory[at + 2 * plane] = band[1], band[2]
-                store_index(terms.handles, at, FOLDED)
+                store_index(terms.handles, at, COLLAPSED)
 
 
 @routine
@@ -189,6 +236,7 @@ def fill_input(
     terms: Terms,
     rows: Indices,
 ) -> None:
+    """INPUT: the pixels are exactly linear in τ."""
     for row in rows:
         for i in range(row * node.width, (row + 1) * node.width):
             memory[node.base + i] = line[0, i] + line[1, i] * centre

@@ -13,8 +13,8 @@ from roitest.engine.lanes import (
     store_index,
 )
 from roitest.engine.terms import (
+    COLLAPSED,
     EXACT,
-    FOLDED,
     NEXT_VALUE,
     STREAMS,
     Terms,
@@ -37,12 +37,18 @@ def linear(
     plane: int,
     terms: Terms,
     counting: Indices,
-    folded: Indices,
+    collapsed: Indices,
     rows: Indices,
 ) -> None:
-    """Centres, slopes and terms go through the weights, folded radii through their magnitudes.
+    """Centres, slopes and terms go through the weights, collapsed radii through their magnitudes.
 
-    `counting` is 0, 1, 2, ...; `folded` is room for some of `rows`.
+        |Σ weight · error| ≤ Σ |weight| · radius
+
+    Args:
+        counting: 0, 1, 2, ..., to list the streams of terms as if they were rows.
+        collapsed: Room to list those of `rows` that keep no terms.
+
+    The others are explained in `kernels.evaluate`.
     """
     runs, table = indices[node.runs :], indices[node.table :]
     weights, bias = numbers[node.weights :], numbers[node.bias :]
@@ -58,16 +64,16 @@ def linear(
         row = load_index(rows, i)
         handle = inherit(node, indices, terms, row)
         set_handle(node, terms, row, handle)
-        store_index(folded, count, row)
-        count += handle == FOLDED
+        store_index(collapsed, count, row)
+        count += handle == COLLAPSED
     streams, size = counting[: load_index(terms.cursor, STREAMS)], padded(node.width)
     _multiply(node, runs, terms.streams, streams, terms.values, weights, no_bias, places, size)
     magnitudes, out = numbers[node.magnitudes :], radii[node.base :]
-    _multiply(node, runs, table, folded[:count], radii, magnitudes, no_bias, out, node.width)
+    _multiply(node, runs, table, collapsed[:count], radii, magnitudes, no_bias, out, node.width)
     for i in range(len(rows)):
         row = load_index(rows, i)
         handle = handle_of(node, terms, row)
-        if handle != FOLDED and total(node, terms, memory, plane, row, handle) != handle:
+        if handle != COLLAPSED and total(node, terms, memory, plane, row, handle) != handle:
             set_handle(node, terms, row, EXACT)
 
 
@@ -83,7 +89,19 @@ def _multiply(
     out: Floats,
     width: int,
 ) -> None:
-    """out[row] = (what table[row] reads of `source`) @ weights + bias, for rows of this width."""
+    """out[row] = (what table[row] reads of `source`) @ weights + bias, for each of `rows`.
+
+    Args:
+        node: Gives the number of taps, and of values that a row reads (its depth).
+        runs: How many consecutive values each tap reads.
+        table: rows × taps, flat: where each tap starts in `source`.
+        rows: The rows to compute.
+        source: A plane of memory, or the terms' values.
+        weights: For each vector of output lanes, a slab of depth × `LANES`.
+        bias: One for each lane, or empty for none.
+        out: Where row 0 starts.
+        width: The length of a row of `out`.
+    """
     last, taps = len(rows) - 1, node.taps
     for first in range(0, width, LANES):
         start = load(bias, first) if len(bias) else spread(0.0)

@@ -16,6 +16,7 @@ from roitest.graph.tensor import Tensor
 from roitest.limits import require_memory
 
 _CARRY_TERMS = (Kind.LINEAR, Kind.SUM, Kind.MAX)
+_CURVED = (Kind.PRODUCT, Kind.SMOOTH, Kind.VARIANCE)
 # Three planes of float64, and a handle.
 BYTES_PER_VALUE = 8 * PLANES + 4
 
@@ -51,9 +52,7 @@ class Program:
             for number in needed
             if graph.nodes[number].kind == Kind.CONSTANT
         ]
-        self.is_piecewise_linear = not any(
-            graph.nodes[number].kind in (Kind.PRODUCT, Kind.SMOOTH) for number in needed
-        )
+        self.is_piecewise_linear = not any(graph.nodes[number].kind in _CURVED for number in needed)
         self.nodes = np.zeros(len(computed), NODE)
         indices, numbers = _Pool(np.int32), _Pool(np.float64)
         for record, number in zip(self.nodes, computed, strict=True):
@@ -135,7 +134,11 @@ def _describe(node: Node, numbers: _Pool) -> dict[str, float]:
         }
     per_row, per_tap, per_lane = _strides(node.weights)
     bias_row, bias_lane = _strides(node.bias)
-    costs = {Kind.INPUT: 4 * node.width, Kind.SMOOTH: 100 * node.width}
+    costs = {
+        Kind.INPUT: 4 * node.width,
+        Kind.SMOOTH: 100 * node.width,
+        Kind.VARIANCE: 8 * (taps + 1) * vectors,
+    }
     return fields | {
         "weights": numbers.add(node.weights),
         "weights_row": per_row,

@@ -1,8 +1,11 @@
-"""Enclosure rules for the primitives that are not linear.
+"""The rules of affine arithmetic for the primitives that are not linear.
 
 Over a stretch of the line, parametrised by τ in [−1, 1], a value is enclosed by a band
 (centre, slope, radius): |value(τ) − centre − slope · τ| ≤ radius. A radius of zero means that
 the value is exactly linear there. A NaN anywhere means that nothing is known.
+
+Below, a band's *mid-line* is m(τ) = centre + slope · τ, its *error* is e = value − m, so that
+|e| ≤ radius, and its *reach* is |centre| + |slope|, so that |m| ≤ reach.
 """
 
 import math
@@ -17,7 +20,13 @@ Band: TypeAlias = tuple[Lanes, Lanes, Lanes]
 
 @inlined
 def enclose_max(p: Band, q: Band) -> tuple[Band, Flags, Flags]:
-    """The narrowest band around max(p, q); where p wins throughout; where either does."""
+    """The narrowest band around max(p, q); where p wins throughout; where either does.
+
+    p wins if p.centre − q.centre ≥ |p.slope − q.slope| + p.radius + q.radius, and then its band
+    is the result. If neither wins, with edges p⁻ ≤ p ≤ p⁺ and q⁻ ≤ q ≤ q⁺, for any s in [0, 1]:
+
+        s · p⁻ + (1 − s) · q⁻  ≤  max(p, q)  ≤  the chord of max(p⁺, q⁺) from τ = −1 to 1.
+    """
     p_centre, p_slope, p_radius = p
     q_centre, q_slope, q_radius = q
     zero, half = spread(0.0), spread(0.5)
@@ -54,8 +63,13 @@ def enclose_max(p: Band, q: Band) -> tuple[Band, Flags, Flags]:
 
 
 @inlined
-def product_terms(p: Band, q: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """p · q as a polynomial in τ (constant, linear and square terms) and a radius around it."""
+def product_parts(p: Band, q: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """p · q as a polynomial in τ (constant, linear and square parts) and a radius around it.
+
+    The polynomial is the product of the mid-lines, and
+
+        |p · q − p.m · q.m| ≤ p.radius · (q.reach + q.radius) + q.radius · p.reach.
+    """
     p_centre, p_slope, p_radius = p
     q_centre, q_slope, q_radius = q
     p_reach = magnitude(p_centre) + magnitude(p_slope)
@@ -66,6 +80,35 @@ def product_terms(p: Band, q: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
         p_slope * q_slope,
         p_radius * (q_reach + q_radius) + q_radius * p_reach,
     )
+
+
+@inlined
+def variance_parts(deviation: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """One value's share of a variance, as for a product: the variance is the mean of these.
+
+    `deviation` is the value's band less the mean of all the mid-lines; its radius is the value's
+    own. Such mid-lines have a mean of zero, so
+
+        variance = mean(m²) + 2 · mean(m · e) + var(e),
+        |mean(m · e)| ≤ mean(reach · radius),  0 ≤ var(e) ≤ mean(radius²).
+
+    Squaring value − mean as a product would count the mean's radius as well.
+    """
+    centre, slope, radius = deviation
+    two, half_of_most = spread(2.0), spread(0.5) * radius * radius
+    return (
+        centre * centre + half_of_most,
+        two * centre * slope,
+        slope * slope,
+        two * (magnitude(centre) + magnitude(slope)) * radius + half_of_most,
+    )
+
+
+@inlined
+def enclose_parabola(constant: Lanes, linear: Lanes, square: Lanes, radius: Lanes) -> Band:
+    """A band around constant + linear · τ + square · τ² ± radius, from |τ² − ½| ≤ ½."""
+    half = square * spread(0.5)
+    return constant + half, linear, radius + magnitude(half)
 
 
 @routine
@@ -125,16 +168,26 @@ def _sharpest_bend(function: int) -> float:
 def enclose_smooth(
     function: int, exponent: float, centre: float, slope: float, radius: float
 ) -> tuple[float, float, float]:
-    """A band around f(x): the chord over x's range, widened by what f's curvature allows."""
-    if function == Smooth.MIDLINE:
-        return centre, slope, 0.0
-    reach = abs(slope) + radius
-    if reach == 0:
+    """A band around f(x): the chord over x's range, widened by what f's curvature allows.
+
+    With x in [low, high], of half-length h, and least ≤ f″ ≤ most there (least ≤ 0 ≤ most),
+
+        −most · h² / 2  ≤  f(x) − chord(x)  ≤  −least · h² / 2.
+
+    Where that is wider, or f″ has no bound, f(x) lies between f(low) and f(high).
+
+    Args:
+        function: A member of `Smooth`.
+        exponent: That of `Smooth.POWER`; other functions ignore it.
+        centre: With `slope` and `radius`, the band of x.
+    """
+    half = abs(slope) + radius
+    if half == 0:
         return smooth_value(function, exponent, centre), 0.0, 0.0
-    low, high = centre - reach, centre + reach
+    low, high = centre - half, centre + half
     at_low, at_high = smooth_value(function, exponent, low), smooth_value(function, exponent, high)
     spans_pole = function == Smooth.POWER and exponent < 0 and low <= 0 <= high
-    if spans_pole or not math.isfinite(at_low + at_high + reach):
+    if spans_pole or not math.isfinite(at_low + at_high + half):
         return math.nan, math.nan, math.nan
     middle, rise = (at_low + at_high) / 2, (at_high - at_low) / 2
 
@@ -147,8 +200,8 @@ def enclose_smooth(
             bend = _second_derivative(function, exponent, x, smooth_value(function, exponent, x))
             least, most = min(least, bend), max(most, bend)
     # f − chord = −f″(ξ) · (x − low) · (high − x) / 2 for some ξ in the range.
-    sag = reach * reach / 4
-    width = abs(rise) * radius / reach + (most - least) * sag
+    sag = half * half / 4
+    width = abs(rise) * radius / half + (most - least) * sag
     if width < abs(rise) and math.isfinite(bend_low + bend_high):
-        return middle - (most + least) * sag, rise * slope / reach, width
+        return middle - (most + least) * sag, rise * slope / half, width
     return middle, 0.0, abs(rise)  # f is monotone, so its two ends enclose it

@@ -1,10 +1,14 @@
 """Radii kept as signed terms, which is what keeps deep networks' bands narrow.
 
-A unit that switches within a stride leaves its line by ε · radius, for some ε in [−1, 1]. Sent on
-through the weights' magnitudes, that error grows severalfold with each layer, though its paths
-mostly cancel. So while few switches lie upstream of a row, the row keeps a *term* for each: the
-signed effect of its ε on every lane. The radius is then the sum of the terms' magnitudes. A row
-that meets too many is *folded*: it keeps only its radius, and so does all that reads it.
+A unit that switches within a stride leaves its line by ε · radius, for some ε in [−1, 1]: an
+error symbol of affine arithmetic. Sent on through the weights' magnitudes, that error grows
+severalfold with each layer, though its paths mostly cancel. So while few switches lie upstream of
+a row, the row keeps a *term* for each, the signed effect of its ε on every lane:
+
+    value = centre + slope · τ + Σ term · ε,  so that  radius = Σ |term|.
+
+A row that meets too many is *collapsed*: it keeps only its radius, and so does all that reads it.
+The arguments `node`, `indices`, `memory` and `plane` are explained in `kernels.evaluate`.
 """
 
 from typing import NamedTuple
@@ -29,9 +33,9 @@ from roitest.engine.lanes import (
 
 MOST_TERMS = 16
 
-# A row's handle is one of these, or where its entry starts in the ledger.
+# A row's handle is one of these, or where its entry starts in `Terms.entries`.
 EXACT = 0
-FOLDED = -1
+COLLAPSED = -1
 # An entry: the number of terms, the row's address, each term's name, and each term's place.
 _ROW, _NAMES, _PLACES = 1, 2, 2 + MOST_TERMS
 ENTRY_SIZE = 2 + 2 * MOST_TERMS
@@ -42,33 +46,35 @@ NEXT_ENTRY, END_OF_ENTRIES, NEXT_VALUE, END_OF_VALUES, STREAMS = range(5)
 class Terms(NamedTuple):
     handles: Indices
     """For each address, its row's handle."""
-    ledger: Indices
+    entries: Indices
+    """One for each row that has terms, laid end to end."""
     values: Floats
     """Each term's lanes, padded to whole vectors. It starts with zeros, as `memory` does."""
     cursor: Indices
-    """What is still free of this thread's share of `ledger` and `values`."""
+    """What is still free of this thread's share of `entries` and `values`."""
     streams: Indices
     """A table like a node's, with a row for each inherited term: where it is in `values`."""
 
 
 @inlined
 def count_of(terms: Terms, handle: int) -> int:
-    return load_index(terms.ledger, handle) if handle > 0 else 0
+    return load_index(terms.entries, handle) if handle > 0 else 0
 
 
 @inlined
 def place_of(terms: Terms, handle: int, term: int) -> int:
-    return load_index(terms.ledger, handle + _PLACES + term)
+    return load_index(terms.entries, handle + _PLACES + term)
 
 
 @inlined
 def _opened(terms: Terms, address: int) -> int:
+    """The handle of a new, empty entry for the row that starts at this address."""
     handle = load_index(terms.cursor, NEXT_ENTRY)
     if handle + ENTRY_SIZE > load_index(terms.cursor, END_OF_ENTRIES):
-        return FOLDED
+        return COLLAPSED
     store_index(terms.cursor, NEXT_ENTRY, handle + ENTRY_SIZE)
-    store_index(terms.ledger, handle, 0)
-    store_index(terms.ledger, handle + _ROW, address)
+    store_index(terms.entries, handle, 0)
+    store_index(terms.entries, handle + _ROW, address)
     return handle
 
 
@@ -76,47 +82,49 @@ def _opened(terms: Terms, address: int) -> int:
 def inherit(node: Record, indices: Indices, terms: Terms, row: int) -> int:
     """A handle for a row, with room for each term that its taps have, and a stream for each.
 
-    The streams of successive rows follow one another, and so do their places.
+    The streams of successive rows follow one another, and so do their places. `row` counts
+    from the node's first.
     """
     if not node.carries_terms:
-        return FOLDED
+        return COLLAPSED
     is_exact = True
     for at in range(node.table + row * node.taps, node.table + (row + 1) * node.taps):
         source = load_index(terms.handles, load_index(indices, at))
-        if source == FOLDED:
-            return FOLDED
+        if source == COLLAPSED:
+            return COLLAPSED
         is_exact &= source == EXACT
     return EXACT if is_exact else _collect(node, indices, terms, row)
 
 
 @routine
 def _collect(node: Record, indices: Indices, terms: Terms, row: int) -> int:
-    ledger, taps, first = terms.ledger, node.taps, load_index(terms.cursor, STREAMS)
+    """`inherit` for a row whose taps have terms. Those of one name share an ε, and one slot."""
+    entries, taps, first = terms.entries, node.taps, load_index(terms.cursor, STREAMS)
     handle, count = _opened(terms, node.base + row * node.width), 0
-    if handle == FOLDED or (first + MOST_TERMS) * taps > len(terms.streams):
-        return FOLDED
+    if handle == COLLAPSED or (first + MOST_TERMS) * taps > len(terms.streams):
+        return COLLAPSED
     for tap in range(taps):
         address = load_index(indices, node.table + row * taps + tap)
         source = load_index(terms.handles, address)
         for term in range(count_of(terms, source)):
-            name, slot = load_index(ledger, source + _NAMES + term), 0
-            while slot < count and load_index(ledger, handle + _NAMES + slot) != name:
+            name, slot = load_index(entries, source + _NAMES + term), 0
+            while slot < count and load_index(entries, handle + _NAMES + slot) != name:
                 slot += 1
             if slot == MOST_TERMS:
-                return FOLDED
+                return COLLAPSED
             if slot == count:
                 count += 1
-                store_index(ledger, handle + _NAMES + slot, name)
+                store_index(entries, handle + _NAMES + slot, name)
                 for other in range(taps):
                     store_index(terms.streams, (first + slot) * taps + other, 0)
-            place = place_of(terms, source, term) + address - load_index(ledger, source + _ROW)
+            place = place_of(terms, source, term) + address - load_index(entries, source + _ROW)
             store_index(terms.streams, (first + slot) * taps + tap, place)
     start, size = load_index(terms.cursor, NEXT_VALUE), padded(node.width)
     if start + count * size > load_index(terms.cursor, END_OF_VALUES):
-        return FOLDED
+        return COLLAPSED
     for slot in range(count):
-        store_index(ledger, handle + _PLACES + slot, start + slot * size)
-    store_index(ledger, handle, count)
+        store_index(entries, handle + _PLACES + slot, start + slot * size)
+    store_index(entries, handle, count)
     store_index(terms.cursor, NEXT_VALUE, start + count * size)
     store_index(terms.cursor, STREAMS, first + count)
     return handle
@@ -124,21 +132,28 @@ def _collect(node: Record, indices: Indices, terms: Terms, row: int) -> int:
 
 @routine
 def spawn(node: Record, terms: Terms, row: int, handle: int, first: int, radius: Lanes) -> int:
-    """Add a term for each lane of a vector whose radius is not zero. Returns the new handle."""
+    """Add a term for each lane of a vector whose radius is not zero. Returns the new handle.
+
+    `handle` is the row's so far. `radius` holds the new errors of its lanes from `first` on.
+    """
     for i in range(min(LANES, node.width - first)):
         if lane(radius, i) == 0:
             continue
         handle = _opened(terms, node.base + row * node.width) if handle == EXACT else handle
         count, place = count_of(terms, handle), load_index(terms.cursor, NEXT_VALUE)
         end = place + padded(node.width)
-        if handle == FOLDED or count == MOST_TERMS or end > load_index(terms.cursor, END_OF_VALUES):
-            return FOLDED
+        if (
+            handle == COLLAPSED
+            or count == MOST_TERMS
+            or end > load_index(terms.cursor, END_OF_VALUES)
+        ):
+            return COLLAPSED
         for at in range(place, end, LANES):
             store(terms.values, at, spread(0.0))
         terms.values[np.uint64(place + first + i)] = lane(radius, i)
-        store_index(terms.ledger, handle + _NAMES + count, place)  # no other term starts there
-        store_index(terms.ledger, handle + _PLACES + count, place)
-        store_index(terms.ledger, handle, count + 1)
+        store_index(terms.entries, handle + _NAMES + count, place)  # no other term starts there
+        store_index(terms.entries, handle + _PLACES + count, place)
+        store_index(terms.entries, handle, count + 1)
         store_index(terms.cursor, NEXT_VALUE, end)
     return handle
 
@@ -152,9 +167,9 @@ def total(node: Record, terms: Terms, memory: Floats, plane: int, row: int, hand
         for first in range(0, node.width, LANES):
             size = size + magnitude(load(terms.values, place + first))
         if not all_set(spread(0.0) >= size):
-            name = load_index(terms.ledger, handle + _NAMES + term)
-            store_index(terms.ledger, handle + _NAMES + count, name)
-            store_index(terms.ledger, handle + _PLACES + count, place)
+            name = load_index(terms.entries, handle + _NAMES + term)
+            store_index(terms.entries, handle + _NAMES + count, name)
+            store_index(terms.entries, handle + _PLACES + count, place)
             count += 1
     for first in range(0, node.width, LANES):
         radius = spread(0.0)
@@ -163,7 +178,7 @@ def total(node: Record, terms: Terms, memory: Floats, plane: int, row: int, hand
         write(memory, 2 * plane + node.base + row * node.width + first, radius, node.width - first)
     if count == 0:
         return EXACT
-    store_index(terms.ledger, handle, count)
+    store_index(terms.entries, handle, count)
     return handle
 
 

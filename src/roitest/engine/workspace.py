@@ -11,7 +11,7 @@ from roitest.engine.program import Program, aligned_zeros
 from roitest.engine.terms import ENTRY_SIZE, MOST_TERMS
 from roitest.graph.nodes import PLANES
 
-# Once these are used up, rows are folded. Pages that are never touched cost nothing.
+# Once these are used up, rows are collapsed. Pages that are never touched cost nothing.
 MOST_TERM_VALUES = 2**24
 MOST_ENTRIES = 2**18
 MOST_STREAM_TAPS = 2**20
@@ -29,18 +29,18 @@ class Workspace:
 
         nodes = program.nodes
         vectors = int(nodes["rows"] @ -(-nodes["width"] // LANES))
-        entries = min(2 * program.total_rows, MOST_ENTRIES) * ENTRY_SIZE
+        slots = min(2 * program.total_rows, MOST_ENTRIES) * ENTRY_SIZE
         room = min(2 * MOST_TERMS * vectors * LANES, MOST_TERM_VALUES)
         zeros = (int(nodes["depth"].max(initial=0)) // LANES + 2) * LANES
         handles = np.zeros(program.plane, np.int32)
-        ledger = np.zeros(1 + threads * entries, np.int32)
+        entries = np.zeros(1 + threads * slots, np.int32)
         values = aligned_zeros(zeros + threads * room + LANES, np.float64)
-        starts = [(1 + i * entries, zeros + i * room) for i in range(threads)]
-        self._empty = np.array([(a, a + entries, b, b + room, 0) for a, b in starts], np.int32)
+        starts = [(1 + i * slots, zeros + i * room) for i in range(threads)]
+        self._empty = np.array([(a, a + slots, b, b + room, 0) for a, b in starts], np.int32)
         self._cursors = np.zeros((threads, 32), np.int32)[:, :5]  # on separate cache lines
         streams = min(MOST_STREAMS * int(nodes["taps"].max(initial=0)), MOST_STREAM_TAPS)
         self.term_arrays = [
-            (handles, ledger, values, cursor, np.empty(streams, np.int32))
+            (handles, entries, values, cursor, np.empty(streams, np.int32))
             for cursor in self._cursors
         ]
         self.row_lists = [new_row_lists() for _ in range(threads)]

@@ -13,6 +13,7 @@ from roitest.graph.primitives import (
     linear,
     smooth,
     sum_of_products,
+    variance,
     weighted_sum,
 )
 from roitest.graph.tensor import Tensor, Value, as_floats, graph_of, rearrange
@@ -161,10 +162,7 @@ def inverse_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
 def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """(x − mean) · factor, the mean, and the factor 1 / √(variance + epsilon)."""
     mean = reduce_mean(x, axes)
-    # With x = mid-line + error, variance = var(mid-line) + 2 mean((mid-line − its mean) · error)
-    # + var(error), and var(error) ≤ mean(error²). So the band of the squares holds the variance
-    # even if the mean's own radius is left out, and leaving it out narrows every later layer.
-    factor = inverse_rms(subtract(x, smooth(Smooth.MIDLINE, mean)), axes, epsilon)
+    factor = power(affine(variance(along(x, axes)), 1.0, epsilon), -0.5)
     return multiply(subtract(x, mean), factor), mean, factor
 
 

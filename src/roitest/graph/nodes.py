@@ -32,6 +32,7 @@ class Kind(IntEnum):
     MAX = 4  # the largest tap, lane by lane
     PRODUCT = 5  # tap 0 · tap 1 + tap 2 · tap 3 + ..., lane by lane
     SMOOTH = 6  # a function of the only tap
+    VARIANCE = 7  # the mean square of the taps' distances from their mean, lane by lane
 
 
 class Smooth(IntEnum):
@@ -45,7 +46,6 @@ class Smooth(IntEnum):
     ERF = 5
     SOFTPLUS = 6
     STEP = 7  # 1 above zero, else 0
-    MIDLINE = 8  # the value itself, but a band loses its radius; see `algebra.standardise`
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,11 @@ def sum_of_products(left: Tensor, right: Tensor) -> Tensor:
     return _lane_by_lane(Kind.PRODUCT, left.at(pairs.reshape(*shape[:-1], 2 * shape[-1])))
 
 
+def variance(taps: Tensor) -> Tensor:
+    """The variance over the last axis, dividing by its length."""
+    return _lane_by_lane(Kind.VARIANCE, taps)
+
+
 def smooth(function: Smooth, x: Tensor, exponent: float = 1.0) -> Tensor:
     return _lane_by_lane(Kind.SMOOTH, x[..., None], function=function, exponent=exponent)
 
@@ -110,9 +115,9 @@ def affine(x: Tensor, scale: ArrayLike, shift: ArrayLike = 0.0) -> Tensor:
 
 
 def rectify(x: Tensor, leak: float = 0.0) -> Tensor:
-    """max(x, leak · x), fused into the nodes that produced x where that is possible."""
-    fused = {number: replace(x.graph.nodes[number], leak=leak) for number in _affine_owners(x)}
-    return _moved_to(x, fused) if fused else weighted_sum(x[..., None], 1.0, leak=leak)
+    """max(x, leak · x), folded into the nodes that produced x where that is possible."""
+    folded = {number: replace(x.graph.nodes[number], leak=leak) for number in _affine_owners(x)}
+    return _moved_to(x, folded) if folded else weighted_sum(x[..., None], 1.0, leak=leak)
 
 
 def _affine_owners(x: Tensor) -> list[int]:

@@ -57,7 +57,8 @@ def root_times(times: Product, white: Floats) -> Floats:
 def _settled_shares(times: Product, white: Floats) -> Floats:
     """The root converges long before conjugate gradients do, if Σ is nearly singular."""
     steps = _steps(times, white)
-    diagonals, besides = [], []
+    diagonals: list[float] = []
+    besides: list[float] = []
     for count in ROOT_STEPS:
         for step in islice(steps, count - len(diagonals)):
             diagonals.append(step.diagonal)
@@ -81,7 +82,7 @@ def _root_shares(diagonals: list[float], besides: list[float]) -> Floats:
     values, vectors = _eigenpairs(diagonals, besides)
     if values[0] < -(ROOT_TOLERANCE**2) * values[-1]:
         raise not_positive_definite("The covariance")
-    return vectors @ (np.sqrt(values.clip(0)) * vectors[0])
+    return np.asarray(vectors @ (np.sqrt(values.clip(0)) * vectors[0]))
 
 
 class _Step(NamedTuple):

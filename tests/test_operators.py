@@ -178,7 +178,7 @@ def test_a_branch_on_the_shape_folds_and_one_on_the_image_is_refused():
         roitest.load_model(branching(on_shape=False))
 
 
-def test_sequences_and_nan_guards():
+def test_sequences_and_idle_nan_guards():
     net = Net((1, 3, 4, 4))
     parts = net.op("SplitToSequence", "image", axis=1, keepdims=0)
     last = net.op("SequenceAt", parts, net.op("Sub", net.op("SequenceLength", parts), 1))
@@ -189,6 +189,54 @@ def test_sequences_and_nan_guards():
         net,
         net.op("ConcatFromSequence", net.op("SequenceInsert", items, first, 0), axis=1, new_axis=1),
     )
+
+
+@pytest.mark.parametrize("source", ["Sqrt", "Log"])
+@pytest.mark.parametrize("reader", ["Where", "Cast", "Not"])
+def test_a_nan_guard_is_unknown_where_it_fires(source, reader):
+    net = Net((1, 3))
+    fires = net.op("IsNaN", net.op(source, "image"))
+    readers = {
+        "Where": lambda: net.op("Where", fires, 5.0, "image"),
+        "Cast": lambda: net.op("Add", "image", net.op("Cast", fires, to=TensorProto.FLOAT)),
+        "Not": lambda: net.op("Where", net.op("Not", fires), "image", 5.0),
+    }
+    proto = net.model(readers[reader]())
+    with pytest.raises(roitest.ImageError, match="NaN"):
+        roitest.load_model(proto)([1.0, -2.0, 3.0])
+    model = roitest.load_model(proto)
+    assert np.array_equal(model([1.0, 2.0, 3.0]), [[1, 2, 3]])
+    assert np.array_equal(model([1.0, -2.0, 3.0]), [[1, np.nan, 3]], equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "constant"),
+    [("Mul", 0.0), ("Max", 9.0), ("Min", -9.0), ("Greater", 0.0), ("Pow", 0.0)],
+)
+def test_no_operator_hides_a_nan(kind, constant):
+    net = Net((1, 2))
+    hidden = net.op(kind, net.op("Neg", net.op("Sqrt", "image")), constant)
+    model = roitest.load_model(net.model(net.op("Cast", hidden, to=TensorProto.FLOAT)))
+    assert np.isfinite(model([1.0, 2.0])).all()
+    assert np.isnan(model([1.0, -2.0])).tolist() == [[False, True]]
+
+
+@pytest.mark.parametrize("opset", [9, 13, 18])
+@pytest.mark.parametrize("offset", [32_768.0, 1e7])
+def test_scaling_keeps_its_digits_far_from_zero(offset, opset):
+    net, image = Net(opset=opset), offset + noise(0, (64, 64))
+    proto = net.model(net.conv("image", 1, 1))
+    for scaling, scaled in (
+        (roitest.ZScoreScaling(), (image - image.mean()) / image.std()),
+        (roitest.MinMaxScaling(), (image - image.min()) / np.ptp(image)),
+        (roitest.FixedScaling(offset + 0.3, 2.0), (image - offset - 0.3) / 2),
+    ):
+        model, expected = roitest.load_model(proto, scaling=scaling), runtime(proto)(scaled)
+        network = model.network(image[None].shape)
+        np.testing.assert_allclose(model(image), expected, atol=1e-5)
+        np.testing.assert_allclose(
+            network.run(image[None], network.outputs)[0], expected, atol=1e-5
+        )
 
 
 def test_layer_norm_as_tf2onnx_writes_it():

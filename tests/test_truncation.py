@@ -81,6 +81,19 @@ def test_mask_and_sigma_map_against_a_grid(seed):
     assert_matches_grid(result, a, b, lambda x: np.array_equal(region_of(x), region))
 
 
+def test_a_nan_guard_on_a_value_that_is_nan_proves_nothing_there():
+    net, image = Net((1, 4)), np.array([9.0, 1.0, 1.5, 2.0])
+    guarded = net.op("Where", net.op("IsNaN", net.op("Sqrt", "image")), 5.0, "image")
+    proto = net.model(guarded)
+    result = exact_test(proto, image, sigma=3.0, select=roitest.Threshold(4.0))
+    a, b = background_line(image, result.region)
+    run = runtime(proto)
+    # The second pixel turns negative at z = 11.5, and the guard then marks it.
+    assert run(a + b * 11.6)[0, 1] == 5
+    assert result.truncation[-1, 1] == pytest.approx(11.5, abs=0.01)
+    assert_matches_grid(result, a, b, lambda x: np.array_equal(run(x)[0] > 4, result.region))
+
+
 def test_a_set_of_two_pieces():
     net, image = Net((1, 8)), 2.5 * np.eye(8)[0]
     result = exact_test(

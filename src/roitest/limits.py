@@ -16,8 +16,10 @@ MAX_UNITS = 2**31 - 64
 MEMORY_VARIABLE = "ROITEST_MAX_MEMORY_GB"
 DEFAULT_MEMORY_GB = 8.0
 
+ENGINE_REMEDY = "Crop the image, or leave `method` out: the default method takes any model"
 
-def require_memory(size_in_bytes: float, purpose: str) -> None:
+
+def require_memory(size_in_bytes: float, purpose: str, remedy: str = "Crop the image") -> None:
     """Refuse a job whose working memory would pass the limit."""
     try:
         limit = float(os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY_GB))
@@ -26,8 +28,12 @@ def require_memory(size_in_bytes: float, purpose: str) -> None:
     if size_in_bytes > limit * 1e9:
         raise LimitError(
             f"{purpose} needs {size_in_bytes / 1e9:.3g} GB, over the limit of {limit:g} GB. "
-            f'Crop the image, use method="split", or raise {MEMORY_VARIABLE}.'
+            f"{remedy}. To raise the limit, set {MEMORY_VARIABLE}."
         )
+
+
+def require_engine_memory(size_in_bytes: float) -> None:
+    require_memory(size_in_bytes, "The network at this image size", ENGINE_REMEDY)
 
 
 def require_values(count: int) -> None:

@@ -11,14 +11,12 @@ import numpy as np
 from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import NODE
 from roitest.engine.lanes import LANES
-from roitest.graph.nodes import PLANES, Graph, Kind, Node
+from roitest.graph.nodes import BYTES_PER_VALUE, Graph, Kind, Node
 from roitest.graph.tensor import Tensor
-from roitest.limits import require_memory
+from roitest.limits import require_engine_memory
 
 _CARRY_TERMS = (Kind.LINEAR, Kind.SUM, Kind.MAX)
 _CURVED = (Kind.PRODUCT, Kind.SMOOTH, Kind.VARIANCE)
-# Three planes of float64, and a handle.
-BYTES_PER_VALUE = 8 * PLANES + 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +39,7 @@ class Program:
         bases, self.plane = _allocate(graph, needed, kept=graph.owners(outputs.address))
         computed = [number for number in needed if graph.nodes[number].kind != Kind.CONSTANT]
         tables = sum(graph.nodes[number].table.nbytes for number in computed)
-        require_memory(BYTES_PER_VALUE * self.plane + 2 * tables, "The network at this image size")
+        require_engine_memory(BYTES_PER_VALUE * self.plane + 2 * tables)
 
         def relocated(address: Indices, owners: list[int]) -> Indices:
             return graph.relocate(address, {number: bases[number] for number in owners})

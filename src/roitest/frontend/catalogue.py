@@ -34,6 +34,8 @@ def page() -> str:
         f"- {', '.join(sorted(SHAPE_ONLY))} read only a shape, and become constants.",
         "- If and Loop unroll, provided that no condition depends on the image.",
         f"- {', '.join(sorted(RANDOM))} get one fixed draw.",
+        "- IsNaN is false where its input is proven to be a number. Where the input may be NaN, "
+        "nothing that depends on it is proven.",
         "- On constants, any operator that onnxruntime knows will do.",
         "- Refused: training mode, a cast to whole numbers, MaxPool's indices, a scatter with a "
         "reduction, and Attention with a cache.",

@@ -36,14 +36,16 @@ class MisfitError(Exception):
 
 def lower(model: onnx.ModelProto, given: Mapping[str, Value], wanted: Sequence[str]) -> list[Value]:
     """The named values, in terms of the given ones."""
-    return _Lowering(model).run(model.graph, given, wanted, outer={})
+    return Lowering(model).run(model.graph, given, wanted, outer={})
 
 
 def _varies(value: Any) -> bool:
     return any(map(_varies, value)) if isinstance(value, list) else isinstance(value, Tensor)
 
 
-class _Lowering:
+class Lowering:
+    """One walk over a model. `sketching.py` makes the same walk on shapes alone."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
         self._opset = opset_of(model)
@@ -134,7 +136,7 @@ class _Lowering:
             for scan, value in zip(scans, results[len(carried) :], strict=True):
                 scan.append(value)
             turn += 1
-        stacked = [
-            rearrange(lambda *a: np.stack(a), *scan) if scan else np.zeros(0) for scan in scans
-        ]
-        return [*carried, *stacked]
+        return [*carried, *map(self._stacked, scans)]
+
+    def _stacked(self, turns: list[Any]) -> Any:
+        return rearrange(lambda *a: np.stack(a), *turns) if turns else np.zeros(0)

@@ -61,6 +61,9 @@ class Network(Runner):
         if options.input_shape is not None:
             editing.redeclare_input(image, proto.graph, options.input_shape)
         self.dtype = onnx.helper.tensor_dtype_to_np_dtype(image.type.tensor_type.elem_type)
+        """What `run` feeds the graph. A scaling takes float64, whatever the model's own type."""
+        self.precision = self.dtype
+        """The model's own type."""
         self.image = _describe_input(proto.graph, image, options.channel_axis)
         self.scaled_input = self.image.name
         if options.scaling is not None:
@@ -72,7 +75,7 @@ class Network(Runner):
             self.original = Network(
                 copy, LoadOptions(channel_axis=options.channel_axis, seed=options.seed)
             )
-            replace_hidden_curves(proto, options.pieces, self.dtype)
+            replace_hidden_curves(proto, options.pieces, self.precision)
         self.support = Support(proto.graph, self.image.name)
         self.outputs = [n for n in self.outputs if n in self.support.varying] or self.outputs
         self.structure = Structure(proto.graph, self.support.varying)
@@ -110,8 +113,8 @@ class Network(Runner):
             raise UnsupportedModelError(
                 f"No p-value can be proven through {len(problems)} node(s) of this model:{listed}\n"
                 "If they only post-process the scores, name an earlier tensor with `output` "
-                "(--output); `roitest inspect` lists them. Otherwise use "
-                'method="split" (--method split), which takes any model; load it with strict=False.'
+                "(--output); `roitest inspect` lists them. Otherwise leave `method` (--method) "
+                "out: the default method takes any model."
             )
 
     def session(self, names: Sequence[str]) -> Any:
@@ -138,8 +141,12 @@ class Network(Runner):
 
     def _prepend(self, scaling: Scaling) -> None:
         graph, raw = self.proto.graph, "roitest/image"
+        # In float32, an offset far above the image's spread would leave few digits of either.
+        self.dtype = np.dtype(np.float64)
         writer = editing.NodeWriter(self.proto, "scaling", self.dtype)
-        scaling.write(writer, raw, self.image)
+        declared = graph.input[0].type.tensor_type
+        writer.node("Cast", scaling.write(writer, raw, self.image), to=declared.elem_type)
+        declared.elem_type = onnx.TensorProto.DOUBLE
         writer.nodes[-1].output[0] = self.image.name
         editing.replace_all(graph.node, [*writer.nodes, *graph.node])
         graph.input[0].name = raw

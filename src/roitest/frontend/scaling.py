@@ -1,7 +1,8 @@
 """Input scaling, written into the ONNX graph so that the test conditions on it.
 
 Scaling by an image's own statistics depends on its pixels. Done beforehand, it would change the
-noise in a way that the test does not know about.
+noise in a way that the test does not know about. It is computed in float64, and only its result is
+rounded to the model's own type.
 """
 
 from __future__ import annotations

@@ -12,13 +12,17 @@ from roitest.arrays import Floats, Shape
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
 from roitest.errors import ImageError, ModelError, ModelMismatchError, OptionError
+from roitest.frontend.footprint import footprint
 from roitest.frontend.lowering import MisfitError, lower
 from roitest.frontend.network import Network
 from roitest.graph.nodes import Graph
 from roitest.graph.tensor import Tensor, new_input
+from roitest.limits import require_engine_memory
 
 # onnxruntime rounds in the model's own type. This is relative to a tensor's largest value.
 TOLERANCE = {2: 3e-2, 4: 1e-3, 8: 1e-6}
+# For fewer values than this, checking each layer as it is built refuses a job quickly enough.
+LARGE_IMAGE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,8 @@ def symbolic_image(network: Network, shape: Shape) -> Tensor:
 
 def trace_network(network: Network, image: Floats, names: Sequence[str]) -> Trace:
     """Lower the named tensors, and refuse unless they agree with onnxruntime's."""
+    if image.size >= LARGE_IMAGE:
+        require_engine_memory(footprint(network, image.shape, names).bytes)
     try:
         values = lower(
             network.proto, {network.image.name: symbolic_image(network, image.shape)}, names
@@ -87,10 +93,15 @@ def _verify(network: Network, tensors: dict[str, Tensor], image: Floats) -> None
             raise _mismatch(name, f"its shape is {tensor.shape}, against {theirs.shape}")
         if not np.isfinite(theirs).all():
             raise ImageError(f"The model's {name!r} is NaN or infinite for this image.")
+        if np.isnan(ours).any():
+            raise ImageError(
+                f"A value on the way to {name!r} is NaN for this image, and nothing can be proven "
+                "through it. Leave `method` out: the default method takes any model."
+            )
         error = float(np.abs(ours - theirs.ravel()).max(initial=0))
         # The floor is for a tensor that is nearly zero throughout, such as a sigmoid's.
         scale = max(float(np.abs(theirs).max(initial=0)), 1e-2)
-        if not error <= TOLERANCE[min(network.dtype.itemsize, theirs.itemsize)] * scale:
+        if not error <= TOLERANCE[min(network.precision.itemsize, theirs.itemsize)] * scale:
             raise _mismatch(name, f"it differs by up to {error:.3g}, on values up to {scale:.3g}")
 
 

@@ -15,13 +15,16 @@ import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.errors import LimitError
-from roitest.limits import MAX_UNITS, require_memory
+from roitest.limits import ENGINE_REMEDY, MAX_UNITS, require_engine_memory
 
 ZERO = 0
 """The address that reads as zero in every lane, such as a convolution's padding."""
 
 PLANES = 3
 """The engine keeps a centre, a slope and a radius for each value."""
+
+BYTES_PER_VALUE = 8 * PLANES + 4
+"""Those three as float64, and a handle for the value's terms."""
 
 
 class Kind(IntEnum):
@@ -100,8 +103,7 @@ class Graph:
         base = self.bases[-1] + self.nodes[-1].size + 1
         if base + node.size > MAX_UNITS:
             raise LimitError(
-                f"The network has over {MAX_UNITS:,} values at this image size. "
-                'Crop the image, or use method="split".'
+                f"The network has over {MAX_UNITS:,} values at this image size. {ENGINE_REMEDY}."
             )
         self._table_bytes += node.table.nbytes
         self.require_room(node.size, taps=0)
@@ -114,7 +116,7 @@ class Graph:
         """Refuse, before anything is built, a layer that could not be evaluated."""
         # Tables exist twice: here and in the compiled program.
         tables = 2 * (self._table_bytes + 4 * taps)
-        require_memory(tables + 8 * PLANES * values, "The network at this image size")
+        require_engine_memory(tables + 8 * PLANES * values)
 
     def fork(self) -> Graph:
         """A copy that can grow without changing this graph. The nodes are shared."""

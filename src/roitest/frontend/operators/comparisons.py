@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from roitest.arrays import Array
 from roitest.frontend.registry import ANY_INPUT, operator
 from roitest.graph import algebra
-from roitest.graph.nodes import Smooth
-from roitest.graph.primitives import affine, smooth, sum_of_products
+from roitest.graph.nodes import Kind, Smooth
+from roitest.graph.primitives import affine, smooth, sum_of_products, weighted_sum
 from roitest.graph.tensor import Tensor, Value, rearrange
 from roitest.limits import require_values
 
@@ -40,6 +39,14 @@ def where(condition: Value, a: Value, b: Value) -> Value:
 
 
 @operator("IsNaN", "linear")
-def is_nan(x: Tensor) -> Array:
-    """Nothing is ever proven where a value is NaN, so the guard against it can be ignored."""
+def is_nan(x: Tensor) -> Value:
+    """0 · x: false where x is a number, and unknown to all that reads it where x may be NaN.
+
+    A plain False would do only if x cannot be NaN, since what the guard selects need not read x.
+    """
+    nodes = [x.graph.nodes[number] for number in x.graph.ancestors(x.address)]
+    if any(node.kind == Kind.SMOOTH for node in nodes) or any(
+        np.isnan(node.weights).any() or np.isnan(node.bias).any() for node in nodes
+    ):
+        return weighted_sum(x[..., None], 0.0)
     return np.zeros(x.shape, bool)

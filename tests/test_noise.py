@@ -208,6 +208,44 @@ def test_a_fit_gives_a_regions_variance(width, source):
     )
 
 
+def single_images(width, count, side=32):
+    """Of variance 9, cut from larger fields so that they do not wrap around."""
+    return blurred(3, count, (width, width), 2 * side)[:, :side, :side]
+
+
+@pytest.mark.parametrize("width", [0.5, 1.0, 2.0, 3.0])
+def test_fits_of_single_small_images_are_not_biased_low(width):
+    fits = [roitest.fit_noise([image]) for image in single_images(width, 100)]
+    assert min(fitted.kernel.size for fitted in fits) > 1
+    assert np.mean([disc_variance(fitted, 32) for fitted in fits]) == pytest.approx(
+        disc_variance(roitest.Stationary.smoothed(3, width), 32), rel=0.12
+    )
+
+
+def test_a_correlation_across_the_whole_image_is_not_taken_for_none():
+    mask = np.hypot(*np.mgrid[:64, :64] - 32) < 28
+    for image in single_images(12.0, 5, 64):
+        kernel = roitest.fit_noise([image], mask=mask).kernel
+        rows, columns = np.array(kernel.shape) // 2
+        assert kernel[rows, columns + 1] > 0.9 * kernel[rows, columns]
+
+
+def test_a_weak_but_wide_correlation_is_found():
+    images = noise(0, (50, 32, 32)) + 0.12 * single_images(2.0, 50)
+    assert np.mean([roitest.fit_noise([image]).kernel.size > 1 for image in images]) > 0.9
+
+
+def test_white_noise_stays_independent_and_short_correlations_short():
+    for shape, axis in (((32, 32), None), ((12, 12, 12), None), ((3, 32, 32), 0)):
+        fits = [roitest.fit_noise([x], channel_axis=axis) for x in noise(0, (100, *shape))]
+        assert sum(fitted.kernel.size > 1 for fitted in fits) <= 1
+    copies = [np.stack([image] * 3) for image in noise(1, (50, 32, 32))]
+    assert all(roitest.fit_noise([x], channel_axis=0).kernel.size == 1 for x in copies)
+    white = noise(2, (50, 64, 65))
+    shapes = [roitest.fit_noise([x]).kernel.shape for x in white[..., 1:] + white[..., :-1]]
+    assert np.median(shapes, axis=0)[1] == 13  # a width of 2, the least for a correlation
+
+
 def test_a_fit_ignores_blank_and_masked_pixels():
     scans, mask = 3 * noise(0, (8, 48, 48)), np.ones((48, 48), bool)
     scans[:, :20], scans[:, 40:], mask[40:] = 0, 99 * scans[:, 40:], False

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import fft, ndimage
 
-from roitest.arrays import Array, Bools, Floats, Shape
+from roitest.arrays import Array, Bools, Floats, Indices, Shape
 from roitest.errors import NoiseError, OptionError
 from roitest.limits import require_memory
 from roitest.stats.fields import Stationary
@@ -20,6 +20,8 @@ from roitest.stats.residuals import Residuals
 FEWEST_PIXELS = 200
 # A correlation is taken for real beyond this many standard errors.
 SIGNIFICANCE = 4.0
+# Once there is a real one, less will do to follow its tail: cutting that off shrinks variances.
+TAIL_SIGNIFICANCE = 2.0
 # By default, correlations count in full within a box of this many offsets: 32 × 32, or 10³.
 SEARCHED_LAGS = 1024
 # The map is smoothed until each variance rests on about this many values: a 7% error.
@@ -89,7 +91,11 @@ def fit_noise(
     limit = round(SEARCHED_LAGS ** (1 / len(levels.smallest))) if max_lag is None else max_lag
     widest = [min(n // 4, limit) for n in levels.smallest]
     lags = _lags(residuals, spreads if scale is None else spreads * scale, _reach(widest))
-    widths = widest if max_lag is not None else np.minimum(_significant_widths(lags), widest)
+    widths = (
+        widest
+        if max_lag is not None
+        else np.minimum(_significant_widths(lags, _independent_channels(levels.channels)), widest)
+    )
     kernel = _positive_definite(_tapered(lags, list(widths)))
     if len(spreads) == 1:
         return Stationary(kernel * levels.channels.item(), scale=scale)
@@ -172,17 +178,68 @@ def _lags(residuals: Residuals, spreads: Floats, reach: Sequence[int]) -> _Lags:
     return _Lags(products / pairs.clip(1), pairs, all_pairs)
 
 
-def _significant_widths(lags: _Lags) -> list[int]:
-    """Along each axis, one more than the reach of the real correlations around offset zero."""
-    centre = tuple(n // 2 for n in lags.pairs.shape)
-    correlation = lags.covariance / lags.covariance[centre]
+def _independent_channels(covariance: Floats) -> float:
+    """How many independent channels these are worth: one, if they are copies."""
+    variances = covariance.diagonal()
+    return float(len(covariance) ** 2 / np.sum(covariance**2 / np.outer(variances, variances)))
+
+
+def _significant_widths(lags: _Lags, channels: float) -> list[int]:
+    """Along each axis, one more than the reach of the real correlations around offset zero.
+
+    A box grows from offset zero. Each step asks whether the correlation could end with the box,
+    so only what lies inside it adds to the standard errors. Counting the rest too would let a
+    long correlation hide itself.
+    """
+    limits = np.array(lags.pairs.shape) // 2
+    correlation, pairs = lags.covariance / lags.covariance[tuple(limits)], lags.pairs * channels
+    reach = np.minimum(limits, int(_are_correlated_together(correlation, pairs)))
+    while True:
+        grown = np.maximum(
+            _reach_of_peaks(correlation, pairs, reach), _reach_of_tails(correlation, pairs, reach)
+        )
+        if (grown == reach).all():
+            return [int(offset) + 1 if offset else 0 for offset in reach]
+        reach = grown
+
+
+def _central(values: Floats, reach: Iterable[int]) -> Floats:
+    """The offsets up to `reach` along each axis, as far as there are any."""
+    box = zip(values.shape, reach, strict=True)
+    return values[tuple(slice(max(n // 2 - r, 0), n // 2 + r + 1) for n, r in box)]
+
+
+def _are_correlated_together(correlation: Floats, pairs: Floats) -> bool:
+    """Weak correlations at many offsets can double a region's variance, with none standing out."""
+    nearby = [2] * correlation.ndim
+    counts = _central(pairs, nearby).ravel()
+    sums = _central(correlation, nearby).ravel() * counts
+    half = slice(len(counts) // 2)  # the other half mirrors it
+    return bool(sums[half].sum() > SIGNIFICANCE * math.sqrt(counts[half].sum()))
+
+
+def _reach_of_peaks(correlation: Floats, pairs: Floats, reach: Indices) -> Indices:
+    """Single offsets that stand out, up to two beyond the box, which bridges a change of sign."""
     # Bartlett's variance of a correlation, times its number of pairs.
-    spread = np.sum(correlation**2 * lags.pairs) / lags.pairs[centre]
-    is_real = correlation**2 * lags.pairs > SIGNIFICANCE**2 * spread
-    is_real[centre] = True
-    patches, _ = ndimage.label(ndimage.maximum_filter(is_real, 3))  # bridges changes of sign
-    offsets = np.abs(np.argwhere(is_real & (patches == patches[centre])) - centre).max(axis=0)
-    return [int(offset) + 1 if offset else 0 for offset in offsets]
+    spread = np.sum(_central(correlation, reach) ** 2)
+    scores = _central(correlation, reach + 2) ** 2 * _central(pairs, reach + 2)
+    offsets = np.argwhere(scores > SIGNIFICANCE**2 * spread) - np.array(scores.shape) // 2
+    return np.asarray(np.maximum(np.abs(offsets).max(axis=0, initial=0), reach))
+
+
+def _reach_of_tails(correlation: Floats, pairs: Floats, reach: Indices) -> Indices:
+    """One step more along each axis where the next face of the box adds to a region's variance."""
+    grown = reach.copy()
+    for axis, step in enumerate(np.eye(len(reach), dtype=int)):
+        faces = np.moveaxis(_central(correlation, reach + step), axis, 0)
+        if not reach.any() or len(faces) < 2 * reach[axis] + 3:
+            continue
+        sums = faces.reshape(len(faces), -1).sum(axis=1)
+        count = np.take(_central(pairs, reach + step), -1, axis).mean()
+        # Bartlett's formula again, for sums over the other axes.
+        spread = faces[0].size * np.sum(sums[1:-1] ** 2)
+        grown[axis] += sums[-1] * math.sqrt(count) > TAIL_SIGNIFICANCE * math.sqrt(spread)
+    return grown
 
 
 def _tapered(lags: _Lags, widths: Sequence[int]) -> Floats:
@@ -195,13 +252,11 @@ def _tapered(lags: _Lags, widths: Sequence[int]) -> Floats:
             for r, width in zip(reach, widths, strict=True)
         ),
     )
-    kept = tuple(
-        slice(n // 2 - r, n // 2 + r + 1) for n, r in zip(lags.pairs.shape, reach, strict=True)
-    )
+    covariance = _central(lags.covariance, reach)
     # Subtracting each scan's mean took that mean's variance from every offset. Put it back.
-    shares = window * lags.pairs[kept] / lags.all_pairs
-    lost = np.sum(shares * lags.covariance[kept]) / max(1 - shares.sum(), 0.25)
-    return np.asarray(window * (lags.covariance[kept] + max(lost, 0.0)))
+    shares = window * _central(lags.pairs, reach) / lags.all_pairs
+    lost = np.sum(shares * covariance) / max(1 - shares.sum(), 0.25)
+    return np.asarray(window * (covariance + max(lost, 0.0)))
 
 
 def _positive_definite(kernel: Floats) -> Floats:

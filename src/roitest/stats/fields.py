@@ -19,6 +19,7 @@ from roitest.stats import lanczos
 from roitest.stats.descriptions import describe
 from roitest.stats.matrices import ASYMMETRY, cholesky, symmetric_matrix
 from roitest.stats.noise import NoiseModel, checked_sigma, finite_numbers, not_positive_definite
+from roitest.stats.patches import Patch
 
 
 class _Field(NoiseModel):
@@ -45,6 +46,10 @@ class _Field(NoiseModel):
     @abstractmethod
     def _spatial_draw(self, rng: np.random.Generator, shape: Shape) -> Floats: ...
 
+    @abstractmethod
+    def _times_within(self, box: tuple[slice, ...], weights: Floats) -> Floats:
+        """`_spatial_times` with the covariance of the box's pixels alone."""
+
     def for_image(self, shape: Shape, channels_last: bool = False) -> NoiseModel:
         if self.scale is not None and self.scale.shape not in ((), shape[1:]):
             raise NoiseError(
@@ -64,6 +69,25 @@ class _Field(NoiseModel):
     def draw(self, rng: np.random.Generator, shape: Shape) -> Floats:
         root = None if self.channels is None else self._channel_root
         return self._mixed(self._spatial_draw(rng, shape), root)
+
+    def variance_of(self, patch: Patch, shape: Shape) -> float:
+        weights = patch.values * self.scale_in(patch.box)
+        product = self._times_within(patch.box, weights)
+        if patch.channels is not None:
+            return float(np.vdot(weights, product)) * self.variance_across(patch.channels)
+        if self.channels is not None:
+            product = np.tensordot(self.channels, product, 1)
+        return float(np.vdot(weights, product))
+
+    def scale_in(self, box: tuple[slice, ...]) -> Floats | float:
+        if self.scale is None:
+            return 1.0
+        return self.scale[box] if self.scale.ndim else float(self.scale)
+
+    def variance_across(self, channels: Floats) -> float:
+        """The factor by which a weighted sum of the channels multiplies the covariance in space."""
+        mixed = channels if self.channels is None else self.channels @ channels
+        return max(float(channels @ mixed), 0.0)
 
     def _mixed(self, values: Floats, channels: Floats | None) -> Floats:
         values = values if self.scale is None else values * self.scale
@@ -101,6 +125,10 @@ class Separable(_Field):
     def _spatial_draw(self, rng: np.random.Generator, shape: Shape) -> Floats:
         return _along_axes(self._roots, rng.standard_normal(shape))
 
+    def _times_within(self, box: tuple[slice, ...], weights: Floats) -> Floats:
+        blocks = [factor[side, side] for factor, side in zip(self.factors, box, strict=True)]
+        return _along_axes(blocks, weights)
+
 
 def _along_axes(matrices: Sequence[Floats], values: Floats) -> Floats:
     for matrix in matrices:  # each turn moves the axis that it has done to the end
@@ -108,7 +136,7 @@ def _along_axes(matrices: Sequence[Floats], values: Floats) -> Floats:
     return values
 
 
-class _Embedding(NamedTuple):
+class Embedding(NamedTuple):
     """A kernel on a periodic grid, so much larger than the image that nothing wraps around."""
 
     space: Shape
@@ -145,7 +173,7 @@ class Stationary(_Field):
             raise NoiseError("The kernel is not symmetric about its centre.")
         if not self.variance >= largest > 0:
             raise not_positive_definite("The kernel")
-        self._embedding: _Embedding | None = None
+        self._embedding: Embedding | None = None
 
     @classmethod
     def smoothed(cls, sigma: float, width: float | Sequence[float], rank: int = 2) -> Stationary:
@@ -192,12 +220,18 @@ class Stationary(_Field):
         if embedding.root is None:
             return lanczos.root_times(self._spatial_times, rng.standard_normal(shape))
         white = rng.standard_normal((shape[0], *embedding.grid))
-        return _filtered(embedding, embedding.root, white)
+        return filtered(embedding, embedding.root, white)
 
-    def _embedded(self, space: Shape) -> _Embedding:
+    def _times_within(self, box: tuple[slice, ...], weights: Floats) -> Floats:
+        space, known = weights.shape[1:], self._embedding
+        if self.kernel.size == 1 or (known is not None and known.space == space):
+            return self._spatial_times(weights)
+        return _toeplitz_times(embed(lags_within(self.kernel, space), space), weights)
+
+    def _embedded(self, space: Shape) -> Embedding:
         embedding = self._embedding
         if embedding is None or embedding.space != space:
-            embedding = _embed(self.kernel, space)
+            embedding = embed(self.kernel, space)
             if embedding.root is None:
                 times = partial(_toeplitz_times, embedding)
                 lanczos.require_positive_definite(times, (1, *space), "The kernel")
@@ -205,7 +239,13 @@ class Stationary(_Field):
         return embedding
 
 
-def _embed(kernel: Floats, space: Shape) -> _Embedding:
+def lags_within(kernel: Floats, space: Shape) -> Floats:
+    """The kernel without the offsets that no two pixels of such an image have."""
+    spare = [max(length // 2 - (n - 1), 0) for length, n in zip(kernel.shape, space, strict=True)]
+    return kernel[*(slice(cut, -cut or None) for cut in spare)]
+
+
+def embed(kernel: Floats, space: Shape) -> Embedding:
     from scipy import fft
 
     radii = [length // 2 for length in kernel.shape]
@@ -216,14 +256,14 @@ def _embed(kernel: Floats, space: Shape) -> _Embedding:
     periodic[np.ix_(*(np.arange(-r, r + 1) for r in radii))] = kernel
     spectrum = fft.rfftn(periodic).real.copy()
     is_valid = spectrum.min() > -1e-12 * spectrum.max()
-    return _Embedding(space, grid, spectrum, np.sqrt(spectrum.clip(0)) if is_valid else None)
+    return Embedding(space, grid, spectrum, np.sqrt(spectrum.clip(0)) if is_valid else None)
 
 
-def _toeplitz_times(embedding: _Embedding, weights: Floats) -> Floats:
-    return _filtered(embedding, embedding.spectrum, weights)
+def _toeplitz_times(embedding: Embedding, weights: Floats) -> Floats:
+    return filtered(embedding, embedding.spectrum, weights)
 
 
-def _filtered(embedding: _Embedding, gains: Floats, values: Floats) -> Floats:
+def filtered(embedding: Embedding, gains: Floats, values: Floats) -> Floats:
     from scipy import fft
 
     periodic = fft.irfftn(fft.rfftn(values, embedding.grid) * gains, embedding.grid)

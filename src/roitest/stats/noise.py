@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from roitest.arrays import Floats, Shape
 from roitest.errors import NoiseError
 from roitest.stats.descriptions import describe
+from roitest.stats.patches import Patch
 
 
 class NoiseModel(ABC):
@@ -43,6 +44,11 @@ class NoiseModel(ABC):
         """The model to use on such an image, or an error that says why it does not fit."""
         return self
 
+    def variance_of(self, patch: Patch, shape: Shape) -> float:
+        """ηᵀΣη, for the patch's weights η in an image of this shape."""
+        weights = patch.dense(shape)
+        return float(np.vdot(weights, self.times(weights)))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IndependentNoise(NoiseModel):
@@ -58,6 +64,24 @@ class IndependentNoise(NoiseModel):
         sample = rng.standard_normal(shape)
         sample *= np.sqrt(self.variance)
         return sample
+
+    def variance_of(self, patch: Patch, shape: Shape) -> float:
+        squares = np.square(patch.values)
+        return float(np.sum(squares * self.variance_in(patch.box, patch.channels, shape)))
+
+    def variance_in(self, box: tuple[slice, ...], channels: Floats | None, shape: Shape) -> Floats:
+        """Of each value in the box or, given `channels`, of each pixel's weighted sum of them.
+
+        The result broadcasts against channels × box.
+        """
+        variance = np.array(self.variance, np.float64, copy=None, ndmin=len(shape))
+        sides = zip(box, variance.shape[1:], strict=True)
+        variance = variance[:, *(side if length > 1 else slice(None) for side, length in sides)]
+        if channels is None:
+            return variance
+        if len(variance) == 1:
+            return variance * float(channels @ channels)
+        return np.tensordot(np.square(channels), variance, 1)[None]
 
 
 def checked_sigma(sigma: ArrayLike) -> Floats:

@@ -1,0 +1,48 @@
+"""The chance that noise passes the allowance by a given number of standard errors."""
+
+import functools
+import math
+
+import numpy as np
+
+from roitest.arrays import Floats
+
+DRAWS = 8
+"""Noise images that are ranked for a table."""
+
+# The trapezoid rule is exact to rounding for a smooth bell, in steps well under its width.
+_STEP = 0.125
+_NODES = np.arange(-40, 73) * _STEP
+
+
+def log_pvalue(excess: float) -> float:
+    """log P(Z₀ − max(Z₁ … Z_DRAWS) > excess) for independent standard normals; 0 up to zero."""
+    if not excess > 0:
+        return 0.0
+    if excess > 1e150:
+        return -math.inf
+    # The integral of φ(z + excess) Φ(z)^DRAWS, about the place where the far tail has its peak.
+    z = _NODES - excess / (DRAWS + 1)
+    terms = DRAWS * _log_normal_cdf(z) - (z + excess) ** 2 / 2
+    peak = float(terms.max())
+    return peak + math.log(np.exp(terms - peak).sum() * _STEP / math.sqrt(2 * math.pi))
+
+
+@functools.lru_cache(maxsize=64)
+def margin(tail: float) -> float:
+    """The least excess beyond which the p-value is at most `tail`."""
+    if tail >= 1 / (DRAWS + 1):
+        return 0.0
+    if tail <= 0:
+        return math.inf
+    low, high = 0.0, 64.0  # further out, the p-value is below every float
+    for _ in range(52):  # bisection, since scipy.optimize is slow to import
+        middle = (low + high) / 2
+        low, high = (middle, high) if log_pvalue(middle) > math.log(tail) else (low, middle)
+    return high
+
+
+def _log_normal_cdf(z: Floats) -> Floats:
+    from scipy.special import log_ndtr
+
+    return np.asarray(log_ndtr(z))

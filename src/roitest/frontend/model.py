@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import onnx
@@ -13,8 +13,6 @@ from numpy.typing import ArrayLike
 
 from roitest.arrays import Floats, Shape
 from roitest.caching import RecentItems
-from roitest.engine.evaluator import Evaluator
-from roitest.engine.program import Program
 from roitest.errors import ModelError, OptionError
 from roitest.frontend.images import ChannelAxis, ImageInput
 from roitest.frontend.network import LoadOptions, Network
@@ -22,8 +20,10 @@ from roitest.frontend.pytorch import Exporter, is_module
 from roitest.frontend.reading import read_onnx
 from roitest.frontend.scaling import Scaling
 from roitest.frontend.sources import Ending, Needs, Runner, Source
-from roitest.frontend.trace import Trace, flatten, trace_network
 from roitest.stats.descriptions import file_digest
+
+if TYPE_CHECKING:  # the engine takes long to import, and many tests need none
+    from roitest.frontend.trace import Trace
 
 Item = TypeVar("Item")
 
@@ -58,6 +58,10 @@ class Model(Source):
 
     def __call__(self, image: ArrayLike, tensor: str | None = None) -> Floats:
         """The forward pass in float64: the first output, or any named tensor, in its own shape."""
+        from roitest.engine.evaluator import Evaluator
+        from roitest.engine.program import Program
+        from roitest.frontend.trace import flatten
+
         pixels = self.input.fit(image)
         network = self.network(pixels.shape, [tensor] if tensor else [])
         name = network.tensor_named(tensor) if tensor else network.outputs[0]
@@ -128,6 +132,8 @@ class Model(Source):
 
     def trace(self, network: Network, image: Floats, names: tuple[str, ...]) -> Trace:
         def build() -> Trace:
+            from roitest.frontend.trace import trace_network
+
             network.require_supported()
             return trace_network(network, image, names)
 

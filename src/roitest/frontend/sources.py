@@ -39,6 +39,8 @@ class Runner(ABC):
     scaled_input: str
     """The tensor that holds the image after any declared scaling."""
     structure: Wiring
+    batch_size = 1
+    """How many images `run_many` should get at once."""
 
     def ending(self) -> Ending | None:
         """That of all the outputs."""
@@ -52,6 +54,10 @@ class Runner(ABC):
     @abstractmethod
     def run(self, image: Floats, names: Sequence[str]) -> list[Array]:
         """The values of these tensors, for a channels × space image."""
+
+    def run_many(self, images: Sequence[Floats], names: Sequence[str]) -> list[list[Array]]:
+        """As `run` for each image."""
+        return [self.run(image, names) for image in images]
 
 
 class Needs(NamedTuple):

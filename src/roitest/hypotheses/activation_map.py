@@ -11,7 +11,6 @@ from onnx import NodeProto
 
 from roitest.arrays import Floats, Shape
 from roitest.errors import OptionError
-from roitest.frontend.linear_maps import linear_map
 from roitest.frontend.network import Network
 from roitest.frontend.sources import Runner
 from roitest.hypotheses.layouts import as_channels
@@ -122,6 +121,8 @@ def _logits(layers: Layers) -> Values:
 
 def _head_weights(network: Network, pooled: Shape, space: Shape) -> Floats:
     """logits × channels: the slopes of the logits in the pooled features, however it is wired."""
+    from roitest.frontend.linear_maps import linear_map
+
     head = _find_head(network)
     if network.image.name in _read_past(network, head):
         raise _not_a_classifier("some features bypass its last pooling")

@@ -28,7 +28,12 @@ def _compiled(function: Function) -> Function:
 
 @_compiled
 def relax(
-    residual: Array, flux: Array, following: Indices, toll: np.float32, rate: np.float32, sweeps: int
+    residual: Array,
+    flux: Array,
+    following: Indices,
+    toll: np.float32,
+    rate: np.float32,
+    sweeps: int,
 ) -> None:
     """Move noise along each edge in turn, from the higher pixel to the lower, up to ±toll in all.
 

@@ -13,6 +13,7 @@ from .errors import UnsupportedModelError as UnsupportedModelError
 from .frontend.inspection import inspect_model as inspect_model
 from .frontend.model import Model as Model
 from .frontend.model import load_model as load_model
+from .frontend.predictions import Prediction as Prediction
 from .frontend.scaling import FixedScaling as FixedScaling
 from .frontend.scaling import MinMaxScaling as MinMaxScaling
 from .frontend.scaling import ZScoreScaling as ZScoreScaling

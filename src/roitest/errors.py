@@ -1,5 +1,8 @@
 """Every error that roitest raises on purpose."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class RoitestError(Exception):
     """Base class of all roitest errors."""
@@ -31,3 +34,14 @@ class OptionError(RoitestError, ValueError):
 
 class LimitError(RoitestError):
     """The job is past one of the stated limits on size or memory."""
+
+
+@contextlib.contextmanager
+def users_code(what: str, kind: type[RoitestError]) -> Iterator[None]:
+    """Say whose code failed. The original error stays attached, with its traceback."""
+    try:
+        yield
+    except (RoitestError, MemoryError):
+        raise
+    except Exception as error:
+        raise kind(f"{what} raised {type(error).__name__}: {error}") from error

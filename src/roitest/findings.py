@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from roitest.arrays import Bools, Floats, Interval
+from roitest.regions import Region
 
 Status: TypeAlias = Literal["ok", "no_region", "incomplete"]
 
@@ -30,17 +31,25 @@ class Finding:
     """Ignores the selection, so it is not valid. For comparison only."""
     statistic: float = math.nan
     standard_error: float = math.nan
-    region: Bools
+    extent: Region
+    """`region`, as a box around it and the pixels within."""
     truncation: Floats = field(default_factory=_nowhere)
-    """k × 2, in the statistic's units: proven to give the same region."""
+    """k × 2, in the statistic's units: gives the same region. Of a lattice, at its points."""
     undecided: Floats = field(default_factory=_nowhere)
     """k × 2: not decided, and counted in the bounds. All else is proven to give another region."""
     image: Floats
     """The channels × space pixels that were tested."""
     method: str
     alternative: str
+    search: str | None = None
+    """How the truncation set was found, if it was: "engine" or "lattice"."""
     passes: int = 0
-    """How many times the engine bounded the network, or a part of it."""
+    """What that took: the engine's passes over all or part of the network, or forward passes."""
+    connected_pvalue: float | None = None
+    """The hybrid's conditional part, unless the other part made the search needless."""
+    simultaneous_pvalue: float | None = None
+    unconditional_share: float = 0.0
+    """The share of the level that is spent on all scans, not only on those with a region."""
     null_value: float = 0.0
     approximate: bool = False
     """The noise was estimated from this image, so the p-value is not exact."""
@@ -53,7 +62,7 @@ class Finding:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for array in (self.region, self.truncation, self.undecided, self.image):
+        for array in (self.extent.inside, self.truncation, self.undecided, self.image):
             array.setflags(write=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -62,4 +71,9 @@ class Finding:
 
     @property
     def region_size(self) -> int:
-        return int(np.count_nonzero(self.region))
+        return self.extent.size
+
+    @property
+    def region(self) -> Bools:
+        """In the image's spatial shape."""
+        return self.extent.dense()

@@ -18,8 +18,7 @@ from roitest.cohort.rows import Job
 from roitest.cohort.store import is_output, open_store
 from roitest.cohort.table import Cohort, add_corrections
 from roitest.datasets.cases import PathLike
-from roitest.datasets.dataset import Places, Reader, require_apart, take_places
-from roitest.engine.warmup import ensure_compiled
+from roitest.datasets.dataset import Places, Reader, prediction_places, require_apart, take_places
 from roitest.errors import OptionError
 from roitest.inference.analysis import Analysis
 from roitest.inference.frame import as_noise_model
@@ -52,7 +51,7 @@ def cohort_test(
     """Test every scan. One that cannot be tested gets a "failed" row with the reason.
 
     Args:
-        model: An ONNX file or `onnx.ModelProto`, or what `load_model` made of one.
+        model: As for `region_test`. A `Prediction` names a place, as `mask` may.
         images: Files, folders (searched to any depth) and patterns such as "data/*/flair.nii".
         out: A folder for the tables, the regions and the report. A rerun resumes from it.
         overwrite: Allow replacing results of other settings or scans, and edited files.
@@ -102,10 +101,9 @@ def run_cohort(
     on_row: Callable[[Row], object] | None,
 ) -> Cohort:
     progress, job = job.analysis.spec.progress, _checked(job)
+    places = [*places, *prediction_places(job.analysis.source)]
     samples = job.reader.find(images, places, is_output)
     record = record_of(job, [role for role, _ in places])
-    if scheduler is None:
-        ensure_compiled(lambda message: print(message, file=sys.stderr))  # not in each worker
     pool = open_pool(job, len(samples), workers, scheduler)
     with contextlib.ExitStack() as stack:
         store = None
@@ -117,7 +115,6 @@ def run_cohort(
         with pool as opened, progress_bar("Testing", len(samples), progress) as advance:
             rows = Collector(samples, store, on_row or (lambda row: None)).run(opened, advance)
         add_corrections(rows)
-        add_corrections([lesion for row in rows for lesion in row.get("lesions", ())])
         cohort = Cohort(rows, record)
         if store is not None:
             from roitest.report.outputs import write_outputs

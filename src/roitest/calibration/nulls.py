@@ -12,6 +12,8 @@ import numpy as np
 from roitest.arrays import Bools, Shape
 from roitest.datasets.dataset import LazyList, Places, Reader, Sample, is_blank, patient_of
 from roitest.errors import NoiseError, OptionError
+from roitest.frontend.predictions import Prediction
+from roitest.frontend.sources import Source
 from roitest.hypotheses.contrasts import Reference
 from roitest.inference.analysis import Analysis
 from roitest.inference.gaussian import GaussianNull
@@ -29,14 +31,18 @@ class ClearScan(NamedTuple):
     """To the specification, for this scan."""
 
 
-def clear_scans(scans: Sequence[Any], per_scan: Mapping[str, Sequence[Any]]) -> LazyList:
-    for name, values in per_scan.items():
+def clear_scans(
+    source: Source, scans: Sequence[Any], per_scan: Mapping[str, Sequence[Any]]
+) -> LazyList:
+    predictions = source.values if isinstance(source, Prediction) else [None] * len(scans)
+    for name, values in {**per_scan, "the Prediction's values": predictions}.items():
         if len(values) != len(scans):
             raise OptionError(f"There are {len(scans)} scans, but {len(values)} of `{name}`.")
 
     def scan(index: int) -> ClearScan:
         changes = {name: values[index] for name, values in per_scan.items()}
-        return ClearScan(f"Scan {index + 1}", Record(scans[index]), changes)
+        record = Record(scans[index], prediction=predictions[index])
+        return ClearScan(f"Scan {index + 1}", record, changes)
 
     return LazyList(range(len(scans)), scan)
 

@@ -45,6 +45,8 @@ class _Counted(NamedTuple):
     naive_pvalues: list[float]
     adjusted: list[float]
     incomplete: int
+    is_conservative: bool
+    """Some p-value is from a lattice or from a bound, and so is larger than a uniform one."""
 
 
 _Column: TypeAlias = Sequence[_Counted]
@@ -71,7 +73,7 @@ def calibrate(
     """Measure a set-up's false positive rate, and its power against inserted lesions.
 
     Args:
-        model: As for `region_test`.
+        model: As for `region_test`. A `Prediction` holds a list, with an array for each scan.
         scans: Clear scans, other than those the noise was fitted on. Without them, null images
             are simulated.
         groups: The patient of each scan. Intervals then allow for their dependence.
@@ -110,7 +112,7 @@ def calibrate(
         raise OptionError("`shape`, `background` and `noise` are for simulated images only.")
     if groups is not None and len(groups) != len(scans):
         raise OptionError(f"There are {len(scans)} scans, but {len(groups)} `groups`.")
-    return run.on(clear_scans(scans, per_scan or {}), groups, level, workers)
+    return run.on(clear_scans(analysis.source, scans, per_scan or {}), groups, level, workers)
 
 
 @dataclass(frozen=True)
@@ -130,11 +132,17 @@ class Trials:
             raise OptionError(f"`heights` must be a list of finite numbers, not {heights!r}.")
         if radius is not None and not (is_number(radius) and 0 <= radius < math.inf):
             raise OptionError(f"`radius` must be a number of pixels from 0 up, not {radius!r}.")
+        if len(heights) and not self.analysis.source.can_rerun:
+            raise OptionError(
+                "A saved prediction cannot see inserted lesions. Give the model itself."
+            )
 
     def on_simulation(
         self, trials: int, shape: Any, background: Any, noise: Any, level: float, workers: int
     ) -> Calibration:
         require_count("trials", trials, least=1)
+        if not self.analysis.source.can_rerun:
+            raise OptionError("Saved predictions cannot be simulated. Give their clear scans.")
         simulation = Simulation(self.analysis, shape, background, noise)
         return replace(self, simulation=simulation).on([None] * trials, None, level, workers)
 
@@ -190,6 +198,10 @@ class Trials:
         notes += [_INCOMPLETE_NOTE.format(cut_short)] if cut_short else []
         is_plain = len(pvalues) and groups is None and spec.lesions is None and not any(notes)
         notes += [_SIMULATION_NOTE] if self.simulation else [_UNGROUPED_NOTE] * (groups is None)
+        side = "greater" if any(image.is_conservative for image in null) else "two-sided"
+        uniformity = (
+            float(kstest(pvalues, "uniform", alternative=side).pvalue) if is_plain else None
+        )
         columns = zip(self.heights, inserted, strict=True)
         return Calibration(
             level=level,
@@ -197,7 +209,7 @@ class Trials:
             groups=None if groups is None else len(set(groups)),
             false_positive_rate=rate([image.adjusted for image in null], groups, level),
             naive_false_positive_rate=rate([image.naive_pvalues for image in null], groups, level),
-            uniformity_pvalue=float(kstest(pvalues, "uniform").pvalue) if is_plain else None,
+            uniformity_pvalue=uniformity,
             pvalues=pvalues,
             naive_pvalues=np.array([p for image in null for p in image.naive_pvalues]),
             power=tuple(_power(height, column, groups, level) for height, column in columns),
@@ -215,14 +227,19 @@ def _counted(analysis: Analysis, record: Record, lesion: Bools | None) -> _Count
     kept = [
         (result, adjusted)
         for result, adjusted in tests
-        if result.status != "no_region" and (lesion is None or result.region[lesion].any())
+        if result.status != "no_region" and (lesion is None or _touches(result, lesion))
     ]
     return _Counted(
         [result.pvalue for result, _ in kept],
         [result.naive_pvalue for result, _ in kept],
         [adjusted for _, adjusted in kept],
         sum(result.status == "incomplete" for result, _ in kept),
+        any(result.search == "lattice" or result.unconditional_share == 1 for result, _ in kept),
     )
+
+
+def _touches(result: Result, lesion: Bools) -> bool:
+    return bool(lesion[result.extent.box][result.extent.inside].any())
 
 
 def _rate_of_images(pvalues: list[list[float]], groups: _Groups, level: float) -> Rate:

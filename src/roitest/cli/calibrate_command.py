@@ -11,7 +11,7 @@ import typer
 import roitest
 from roitest.cli.groups import with_option_groups
 from roitest.cli.inference_options import InferenceOptions, number_or_array
-from roitest.cli.model_options import ModelOptions, numbers
+from roitest.cli.model_options import MODEL_HELP, ModelOptions, numbers
 from roitest.cli.printing import print_calibration
 from roitest.cli.selection_options import SelectionOptions
 from roitest.cli.test_command import FileOptions
@@ -57,7 +57,7 @@ class SimulationOptions:
 
 @with_option_groups
 def run_calibrate(
-    model: Annotated[Path, typer.Argument(help="An ONNX file.", show_default=False)],
+    model: Annotated[str, typer.Argument(help=MODEL_HELP, show_default=False)],
     scans: Annotated[
         list[Path] | None,
         typer.Argument(help="Clear scans: files, folders or patterns.", show_default=False),
@@ -90,8 +90,7 @@ def run_calibrate(
     """Measure a set-up's false positive rate and power, on clear scans or simulated ones."""
     from roitest.calibration.nulls import clear_files, with_files
     from roitest.calibration.trials import Trials
-    from roitest.datasets.dataset import Reader, require_apart, take_places
-    from roitest.engine.warmup import ensure_compiled
+    from roitest.datasets.dataset import Reader, prediction_places, require_apart, take_places
     from roitest.inference.analysis import Analysis
     from roitest.writing import require_writable
 
@@ -108,10 +107,9 @@ def run_calibrate(
     spec, places = take_places(inference.specification(selection.selection()), inference.reference)
     analysis = Analysis(loading.load(model, spec), spec if scans else with_files(spec, places))
     trials = Trials(analysis, numbers(heights, "--heights") if heights else (), radius, seed)
-    ensure_compiled(partial(typer.echo, err=True))
     if scans:
         reader = Reader(analysis.source.input, **vars(files))
-        samples = reader.find(scans, places)
+        samples = reader.find(scans, places + prediction_places(analysis.source))
         require_apart(samples, *filter(None, [plot]))
         calibration = trials.on(*clear_files(reader, samples, patient), level, workers)
     else:

@@ -1,5 +1,6 @@
 """The options that say what is tested, and how."""
 
+import contextlib
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import typer
 
 import roitest
 from roitest.cli.groups import at_most_one
+from roitest.cli.model_options import imported, numbers
 
 if TYPE_CHECKING:
     from roitest.inference.specification import Specification
@@ -28,8 +30,8 @@ class InferenceOptions:
         str | None,
         _noise(
             metavar="S",
-            help='The standard deviation: a number, a file with a map, or "estimate" to take it '
-            "from each image (approximate).",
+            help="The standard deviation: a number, one for each channel (20,30), a file with a "
+            'map, or "estimate" to take the noise from each image (approximate).',
         ),
     ] = None
     covariance: Annotated[
@@ -69,11 +71,16 @@ class InferenceOptions:
     method: Annotated[
         str,
         _test(
-            metavar="exact|connected|over|split",
-            help='"split" has the most power and takes any model, but tests the region of a '
-            'noisier copy. "connected" is a quicker "exact". "over" is valid but weak.',
+            metavar="NAME",
+            help='"hybrid" joins "connected", which conditions on the selection, and '
+            '"simultaneous", which holds for all regions at once. "exact" is the paper\'s test. '
+            '"split" tests the region of a noisier copy. "over" is valid but weak.',
         ),
-    ] = "exact"
+    ] = "hybrid"
+    search: Annotated[
+        Literal["auto", "engine", "lattice"],
+        _test(help="For hybrid and connected: by proven bounds, or by forward passes."),
+    ] = "auto"
     alternative: Annotated[
         Literal["two-sided", "greater", "less", "equal-tailed"],
         _test(help="Which differences count as extreme."),
@@ -101,8 +108,8 @@ class InferenceOptions:
         float | None, _test(metavar="SECONDS", help="Stop each test then, with valid bounds.")
     ] = None
     gamma: Annotated[
-        float, _test(help="For split: the added noise, relative to the image's own.")
-    ] = 0.5
+        float | None, _test(help="For split: the added noise over the image's own; 0.5 by default.")
+    ] = None
     split_seed: Annotated[
         int | None, _test(metavar="N", help="For split; by default it comes from the image.")
     ] = None
@@ -131,6 +138,7 @@ class InferenceOptions:
             template=self.template,
             null_value=self.null_value,
             method=self.method,
+            search=self.search,
             alternative=self.alternative,
             alpha=self.decide_at,
             rtol=self.rtol,
@@ -164,31 +172,23 @@ class InferenceOptions:
         if self.contrast is not None:
             if channel is not None:
                 raise roitest.OptionError("Your own --contrast takes no --compare-channel.")
-            chosen["--contrast"] = _function_named(self.contrast)
+            chosen["--contrast"] = imported(self.contrast)
         at_most_one(chosen)
         return next(iter(chosen.values()), None)
 
 
-def number_or_path(text: str | None, option: str) -> float | Path | None:
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        if not ("{" in str(text) or Path(str(text)).exists()):
-            raise roitest.OptionError(f"{option} {text} is neither a number nor a file.") from None
-        return Path(str(text))
+def number_or_path(text: str | None, option: str) -> Any:
+    """Several numbers are one for each channel."""
+    if text is None:
+        return None
+    with contextlib.suppress(roitest.OptionError):
+        values = numbers(text, option)
+        return values[0] if len(values) == 1 else values
+    if not ("{" in text or Path(text).exists()):
+        raise roitest.OptionError(f"{option} {text} is neither a number nor a file.")
+    return Path(text)
 
 
 def number_or_array(text: str | None, option: str) -> Any:
     value = number_or_path(text, option)
     return roitest.read_scan(value).pixels if isinstance(value, Path) else value
-
-
-def _function_named(name: str) -> Any:
-    import pkgutil
-
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise roitest.OptionError(
-            f"--contrast {name} names no function: {error}. Is its folder on PYTHONPATH?"
-        ) from None

@@ -1,5 +1,8 @@
 """The options that say how to load a model."""
 
+import os
+import re
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,6 +12,11 @@ import typer
 
 import roitest
 
+MODEL_HELP = (
+    "An ONNX file; MODULE:FUNCTION, which maps an image to its region or scores; or saved "
+    "predictions, named as --mask is."
+)
+_IMPORTABLE = re.compile(r"[\w.]+:[\w.]+")
 _option = partial(typer.Option, rich_help_panel="Model", show_default=False)
 
 
@@ -47,12 +55,26 @@ class ModelOptions:
     ] = None
     model_seed: Annotated[int, _option(help="Fixes the draw of a model with random nodes.")] = 0
 
-    def load(self, path: Path, spec: Any) -> Any:
+    def load(self, named: str, spec: Any) -> Any:
+        """The source that the MODEL argument names."""
+        from roitest.frontend.pytorch import is_module
         from roitest.inference.analysis import method_of
+        from roitest.io.formats import split_name
 
+        source: Any = Path(named)
+        if _IMPORTABLE.fullmatch(named) and not source.exists():
+            source = imported(named)
+        elif "{" in named or source.is_dir() or split_name(source)[1] is not None:
+            source = roitest.Prediction(source)
+        if not (isinstance(source, Path) or is_module(source)):
+            if self != ModelOptions():
+                raise roitest.OptionError(f"{named} is no network, so it takes no Model options.")
+            return source
         shape = self.input_shape and numbers(self.input_shape, "--input-shape")
+        if shape and not all(n >= 0 and n.is_integer() for n in shape):
+            raise roitest.OptionError("--input-shape takes whole numbers, with 0 for any size.")
         return roitest.load_model(
-            path,
+            source,
             output=self.output,
             fixed_inputs=dict(map(_fixed_input, self.fix or [])),
             scaling=self._scaling(),
@@ -77,6 +99,18 @@ class ModelOptions:
             return None
         kind = roitest.ZScoreScaling if self.scale == "zscore" else roitest.MinMaxScaling
         return kind(self.scale_per_channel)
+
+
+def imported(name: str) -> Any:
+    """MODULE:NAME, from the current folder too."""
+    import pkgutil
+
+    from roitest.errors import users_code
+
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    with users_code(f"Importing {name}, from here or from PYTHONPATH,", roitest.OptionError):
+        return pkgutil.resolve_name(name.replace(".py:", ":"))
 
 
 def numbers(text: str, option: str) -> tuple[float, ...]:

@@ -13,7 +13,7 @@ def print_result(title: str, result: "roitest.Result", confidence: float | None 
     typer.secho(title, bold=True)
     rows = result_rows(result)
     if confidence is not None and result.status != "no_region":
-        rows["unbiased estimate"] = _effect(result, confidence)
+        rows["estimate"] = _effect(result, confidence)
     print_rows(rows)
     _print_notes(result.notes)
 
@@ -24,11 +24,12 @@ def print_lesions(
     typer.secho(title, bold=True)
     if not results.lesions:
         typer.echo("  no lesion to test")
+        _print_notes(results.notes)
         return
     holm = results.adjusted_pvalues.tolist() if results.correction == "holm" else None
     table = lesion_table(results.lesions, holm)
     if confidence is not None:
-        table[0].append("unbiased estimate")
+        table[0].append("estimate")
         for row, lesion in zip(table[1:], results.lesions, strict=True):
             row += [] if lesion.status == "no_region" else [_effect(lesion, confidence)]
     print_table(table)

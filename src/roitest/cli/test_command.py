@@ -12,7 +12,7 @@ import typer
 import roitest
 from roitest.cli.groups import with_option_groups
 from roitest.cli.inference_options import InferenceOptions
-from roitest.cli.model_options import ModelOptions
+from roitest.cli.model_options import MODEL_HELP, ModelOptions
 from roitest.cli.printing import print_lesions, print_result
 from roitest.cli.rows import RowPrinter, printable
 from roitest.cli.selection_options import SelectionOptions
@@ -26,6 +26,13 @@ SOME_FAILED, SOME_INCOMPLETE = 1, 3
 
 _files = partial(typer.Option, rich_help_panel="Files", show_default=False)
 _cohort = partial(typer.Option, rich_help_panel="Output and cohorts", show_default=False)
+
+
+def named_path(text: str) -> Path:
+    """An empty name, as from a shell variable that is not set, would mean the current folder."""
+    if not text:
+        raise typer.BadParameter("The name is empty.")
+    return Path(text)
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,11 @@ class FileOptions:
 class CohortOptions:
     out: Annotated[
         Path | None,
-        _cohort(metavar="DIR", help="Write tables, regions and a report here. A rerun resumes."),
+        _cohort(
+            metavar="DIR",
+            parser=named_path,
+            help="Write tables, regions and a report here. A rerun resumes.",
+        ),
     ] = None
     overwrite: Annotated[
         bool, _cohort("--overwrite", help="Replace what --out holds from other settings or scans.")
@@ -60,7 +71,7 @@ class CohortOptions:
 
 @with_option_groups
 def run_tests(
-    model: Annotated[Path, typer.Argument(help="An ONNX file.", show_default=False)],
+    model: Annotated[str, typer.Argument(help=MODEL_HELP, show_default=False)],
     images: Annotated[
         list[Path], typer.Argument(help="Scans: files, folders or patterns.", show_default=False)
     ],
@@ -75,11 +86,12 @@ def run_tests(
 
     Exits with 1 if some scans failed, 2 for bad input, and 3 if some tests ran out of time.
     """
-    if model.suffix != ".onnx" and any(path.suffix == ".onnx" for path in images):
+    if not model.endswith(".onnx") and any(path.suffix == ".onnx" for path in images):
         raise roitest.OptionError("The model comes first: roitest test MODEL.onnx IMAGE...")
     from roitest.cohort.rows import Job
     from roitest.datasets.dataset import Reader, take_places
     from roitest.inference.analysis import Analysis
+    from roitest.requirements import require_count
 
     spec, places = take_places(inference.specification(selection.selection()), inference.reference)
     is_one_image = len(images) == 1 and images[0].is_file() and files.slices is None
@@ -88,6 +100,7 @@ def run_tests(
         spec = replace(spec, progress=False)  # the rows show the progress
     analysis = Analysis(loading.load(model, spec), spec)
     job = Job(analysis, Reader(analysis.source.input, **vars(files)), inference.confidence)
+    require_count("--workers", cohort.workers or 0, least=0)
     if is_one_image:
         statuses = {_test_one(job, images[0], places, as_json)}
     else:
@@ -98,11 +111,13 @@ def run_tests(
 
 def _test_one(job: "Job", image: Path, places: "Places", as_json: bool) -> str:
     from roitest.cohort.rows import row_of
-    from roitest.engine.warmup import ensure_compiled
+    from roitest.datasets.dataset import prediction_places
     from roitest.io.files import naming
 
-    (sample,), confidence = job.reader.find([image], places), job.confidence_level
-    ensure_compiled(partial(typer.echo, err=True))
+    (sample,), confidence = (
+        job.reader.find([image], places + prediction_places(job.analysis.source)),
+        job.confidence_level,
+    )
     record = job.reader.record(sample)
     with naming(sample.case.scan.name):
         result = job.analysis.test(record)

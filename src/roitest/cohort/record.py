@@ -13,7 +13,8 @@ from roitest.cohort.layout import FORMAT_VERSION
 from roitest.cohort.rows import Job
 from roitest.hypotheses.contrasts import Contrast
 from roitest.hypotheses.maps import ScoreMap
-from roitest.stats.descriptions import code_digest, shown
+from roitest.stats.descriptions import shown
+from roitest.stats.fingerprints import code_digest
 from roitest.stats.noise import NoiseModel
 
 _LIBRARIES = "imagecodecs nibabel numba numpy onnx onnxruntime pillow pydicom scipy tifffile"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from roitest.inference.analysis import Analysis
 from roitest.inference.lesions import LesionResults
 from roitest.inference.result import Result
 from roitest.io.files import naming
+from roitest.stats.multiplicity import parts_of
 
 _BLANK = dict.fromkeys(("region_size", "status", "pvalue", "naive_pvalue", "statistic"))
 
@@ -86,11 +88,27 @@ def row_of(result: Result | LesionResults, confidence_level: float | None) -> Ro
     summary: Row = {
         "region_size": int(np.count_nonzero(result.labels)),
         "status": "incomplete" if "incomplete" in statuses else "ok" if tested else "no_region",
-        "notes": list(dict.fromkeys(note for each in result.lesions for note in each.notes)),
     }
     if tested and result.correction == "holm":
-        summary["pvalue"] = min(lesion["adjusted_pvalue"] for lesion in tested)
-    return _BLANK | summary | values
+        summary |= _least_adjusted(tested)
+    notes = (*result.notes, *(note for lesion in result.lesions for note in lesion.notes))
+    return _BLANK | summary | values | {"notes": list(dict.fromkeys(notes))}
+
+
+def _least_adjusted(lesions: list[Row]) -> Row:
+    """The first step of Holm's method, with the parts that a cohort's corrections need."""
+    pvalue, share = (
+        min(each["adjusted_pvalue"] for each in lesions),
+        lesions[0]["unconditional_share"],
+    )
+    least = min(lesions, key=lambda each: each["log_pvalue"])
+    factor = 1 if parts_of(least).unconditional == least["pvalue"] else len(lesions)
+    log_pvalue = math.log(pvalue) if pvalue > 1e-300 else least["log_pvalue"] + math.log(factor)
+    found = {"pvalue": pvalue, "log_pvalue": log_pvalue, "unconditional_share": share}
+    for name, count in (("connected_pvalue", len(lesions)), ("simultaneous_pvalue", 1)):
+        adjusted = (min(each[name] * count, 1.0) for each in lesions if each[name] is not None)
+        found[name] = min(adjusted, default=None)
+    return found
 
 
 def failure(message: str, doubt: RoitestError | None = None) -> Tested:

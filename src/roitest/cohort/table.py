@@ -16,15 +16,17 @@ from typing import Any
 
 from roitest.cohort.layout import FORMAT_VERSION, LEVEL, LINES, RECORD, Row
 from roitest.errors import OptionError
-from roitest.stats.multiplicity import benjamini_hochberg, holm
+from roitest.stats.multiplicity import benjamini_hochberg_in_parts, holm_in_parts, parts_of
 
 STATUSES = ("ok", "no_region", "incomplete", "failed")
 _COLUMNS = """image slice lesion status pvalue holm_pvalue bh_pvalue adjusted_pvalue naive_pvalue
     permutation_pvalue statistic standard_error estimate confidence_low confidence_high region_size
-    lesion_count log_pvalue pvalue_lower dice seed approximate region_file notes error""".split()  # noqa: SIM905
+    lesion_count log_pvalue pvalue_lower connected_pvalue simultaneous_pvalue search dice seed
+    approximate region_file notes error""".split()  # noqa: SIM905
 _IF_USED = {
     *("slice", "lesion", "adjusted_pvalue", "permutation_pvalue", "estimate", "confidence_low"),
     *("confidence_high", "lesion_count", "dice", "seed", "approximate", "region_file"),
+    *("connected_pvalue", "simultaneous_pvalue", "search"),
 }
 
 
@@ -92,11 +94,16 @@ def load_cohort(folder: str | os.PathLike[str]) -> Cohort:
 
 
 def add_corrections(rows: Sequence[Row]) -> None:
-    """The family is every row that has a p-value."""
-    pvalues = [math.nan if row["pvalue"] is None else row["pvalue"] for row in rows]
-    for name, correct in (("holm_pvalue", holm), ("bh_pvalue", benjamini_hochberg)):
-        for row, adjusted in zip(rows, correct(pvalues).tolist(), strict=True):
-            row[name] = None if math.isnan(adjusted) else adjusted
+    """Across the rows, and across all their lesions."""
+    scans = sum(row["status"] != "failed" for row in rows)
+    lesions = [lesion for row in rows for lesion in row.get("lesions", ())]
+    for tests in (rows, lesions):
+        parts = list(map(parts_of, tests))
+        holm = holm_in_parts(parts, scans, has_lesions=tests is lesions)
+        corrected = {"holm_pvalue": holm, "bh_pvalue": benjamini_hochberg_in_parts(parts, scans)}
+        for name, values in corrected.items():
+            for test, adjusted in zip(tests, values.tolist(), strict=True):
+                test[name] = None if math.isnan(adjusted) else adjusted
 
 
 def flattened(rows: Sequence[Row]) -> tuple[list[str], Iterator[list[Any]]]:

@@ -17,12 +17,14 @@ from roitest.datasets.arranging import long_axes, model_image, on_grid_of, slice
 from roitest.datasets.cases import Case, PathLike, as_paths, find_cases
 from roitest.errors import ImageError, OptionError, RoitestError
 from roitest.frontend.images import ImageInput
+from roitest.frontend.predictions import Prediction
+from roitest.frontend.sources import Source
 from roitest.hypotheses.contrasts import Reference
 from roitest.inference.specification import Record, Specification
 from roitest.io.files import Scan, naming, open_source, read_source
 
 Places = list[tuple[str, PathLike]]
-"""Where the files of each role lie: mask, sigma, template, reference or repeat."""
+"""Where the files of each role lie: mask, sigma, template, reference, repeat or prediction."""
 
 # These are scans like the tested one, and are read as it is.
 _SCANS = ("scan", "reference", "repeat")
@@ -38,6 +40,11 @@ def take_places(spec: Specification, reference: Any) -> tuple[Specification, Pla
             nothing: dict[str, Any] = {role: None}
             spec, places = replace(spec, **nothing), [*places, (role, place)]
     return spec, places
+
+
+def prediction_places(source: Source) -> Places:
+    place = source.place if isinstance(source, Prediction) else None
+    return [] if place is None else [("prediction", place)]
 
 
 class Sample(NamedTuple):
@@ -116,6 +123,8 @@ class Reader:
     def _arranged(self, role: str, scan: Scan) -> Array:
         if role == "mask":
             return scan.pixels.max(axis=-1) if scan.has_channels else scan.pixels
+        if role == "prediction":
+            return scan.pixels
         if self.layout is None:
             return (scan if self.channel is None else scan.channel(self.channel)).pixels
         is_plain_map = role not in _SCANS and not scan.has_channels and self.channel is None

@@ -29,7 +29,7 @@ def naive_text(result: Finding, digits: int = 2) -> str:
 
 
 def why_untested(result: Finding) -> str:
-    if 0 < result.region_size < result.region.size:
+    if 0 < result.region_size < result.image[0].size:
         return "no pixel is left to compare it with"
     return f"{'every' if result.region_size else 'no'} pixel was selected"
 
@@ -39,7 +39,7 @@ def result_rows(result: Finding) -> dict[str, str]:
         return {"no region to test": why_untested(result)}
     naive = naive_text(result, 4).removeprefix("= ").replace("<", "below")
     rows = {
-        "region size": f"{result.region_size} of {result.region.size} pixels",
+        "region size": f"{result.region_size} of {result.image[0].size} pixels",
         "mean difference": f"{result.statistic:.4g} (standard error {result.standard_error:.4g})",
     }
     if result.null_value:
@@ -61,7 +61,7 @@ def lesion_table(lesions: Sequence[Finding], holm: Sequence[float] | None) -> li
     """Its first row holds the headings."""
     table = [["lesion", "pixels", "centre", "difference", "selective p", *["Holm p"] * bool(holm)]]
     for index, lesion in enumerate(lesions):
-        centre = ",".join(f"{axis.mean():.0f}" for axis in lesion.region.nonzero())
+        centre = ",".join(f"{place:.0f}" for place in lesion.extent.centre())
         numbers = [f"{lesion.statistic:.4g}", _selective(lesion)]
         numbers += [f"{holm[index]:.4g}"] if holm else []
         cells = ["nothing to compare"] if lesion.status == "no_region" else numbers

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from roitest.arrays import Array, Floats, Shape
-from roitest.errors import ImageError, OptionError
+from roitest.errors import ImageError, ModelError, OptionError, users_code
 from roitest.frontend.images import MOST_GUESSED_CHANNELS, ImageInput, real_array
 from roitest.frontend.sources import Ending, Needs, Runner, Source, Wiring
-from roitest.stats.descriptions import code_digest
+from roitest.stats.fingerprints import code_digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,8 @@ class ArrayRunner(Runner):
         return [image[None] if name == self.scaled_input else scores for name in names]
 
     def _call(self, image: Floats) -> Array:
-        result = self._function(image.copy())
+        with users_code("The function", ModelError):
+            result = self._function(image.copy())
         is_region = isinstance(result, np.ndarray) and result.dtype == bool
         return result.copy() if is_region else real_array(result, self.outputs[0])
 

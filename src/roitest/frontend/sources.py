@@ -72,6 +72,8 @@ class Needs(NamedTuple):
 class Source(ABC):
     input: ImageInput | None = None
     """None if only an image shows how it is laid out."""
+    can_rerun = True
+    """On other images than the one tested."""
 
     @abstractmethod
     def runner(self, image: ArrayLike, needs: Needs) -> Runner:
@@ -92,6 +94,10 @@ class Source(ABC):
     def preparation(self) -> list[str]:
         """Sentences on how images reached it, or how it was changed."""
         return []
+
+    def of_scan(self, prediction: ArrayLike | None) -> Source:
+        """For a scan whose record holds this saved prediction, or none."""
+        return self
 
     def notes(self, pixels: Floats) -> list[str]:
         """For every result on this image."""

@@ -29,6 +29,7 @@ class _BothMargins(ClassMargin):
 class ClassPair(Selection):
     first: Selection
     rival: int
+    is_local = True
 
     @property
     def map(self) -> ScoreMap:

@@ -11,17 +11,32 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from roitest.arrays import Bools, Floats, Shape
-from roitest.errors import OptionError
+from roitest.errors import OptionError, users_code
 from roitest.frontend.images import real_array
 from roitest.hypotheses.class_pair import ClassPair
+from roitest.hypotheses.parts import Surroundings
 from roitest.hypotheses.selections import Selection
+from roitest.regions import Region
 from roitest.stats.descriptions import describe
+from roitest.stats.patches import Patch
+
+
+class Weights(NamedTuple):
+    """η, in two parts that share no pixel."""
+
+    own: Patch
+    shared: Patch | None = None
+    """The background, if all the lesions of an image have this same one."""
+
+    def dense(self, shape: Shape) -> Floats:
+        weights = self.own.dense(shape)
+        return weights if self.shared is None else weights + self.shared.dense(shape)
 
 
 class Contrast(ABC):
@@ -45,6 +60,14 @@ class Contrast(ABC):
         The region may be compared with the other pixels of `mask`.
         """
 
+    def patches(self, region: Region, around: Surroundings, shape: Shape) -> Weights | None:
+        """The same weights, in no more room than they need."""
+        weights = self.weights(region.dense(), around.pixels, shape)
+        if weights is None:
+            return None
+        box = tuple(slice(0, length) for length in region.space)
+        return Weights(Patch(box, real_array(weights, "The contrast's result"), None))
+
     def describe(self, part: str, others: str) -> str:
         """For the methods paragraph. `part` names the region, and `others` the pixels left."""
         return f"a custom weighted sum of intensities, with weights that depend only on the {part}"
@@ -63,7 +86,34 @@ class Contrast(ABC):
 
 
 class _OfMeans(Contrast):
+    """The region's mean, less that of some other pixels or of none."""
+
     channel: int | None
+
+    def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
+        found = self.patches(Region.of(region), Surroundings(mask), shape) if region.any() else None
+        return None if found is None else found.dense(shape)
+
+    def patches(self, region: Region, around: Surroundings, shape: Shape) -> Weights | None:
+        if not around.is_apart:
+            whole = Region.of(region.dense())
+            return self._difference(whole, around.pixels, shape)
+        if around.minus_mean is None:
+            return None
+        box, mean = tuple(slice(0, length) for length in region.space), self._mean(region, shape)
+        return Weights(mean, Patch(box, around.minus_mean, mean.channels))
+
+    def _mean(self, region: Region, shape: Shape) -> Patch:
+        return Patch(region.box, region.inside[None] / region.size, self.channel_weights(shape[0]))
+
+    def _difference(self, region: Region, others: Bools | None, shape: Shape) -> Weights | None:
+        """Less the mean of those of the `others` in the region's box that lie outside it."""
+        rest = ~region.inside if others is None else others & ~region.inside
+        if not (count := np.count_nonzero(rest)):
+            return None
+        values = rest / -count
+        values[region.inside] = 1 / region.size
+        return Weights(Patch(region.box, values[None], self.channel_weights(shape[0])))
 
     def channel_weights(self, channels: int) -> Floats:
         if self.channel is None:
@@ -84,17 +134,6 @@ class Background(_OfMeans):
     def describe(self, part: str, others: str) -> str:
         return f"{_mean_of(part, self.channel)} minus that of {others}"
 
-    def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
-        rest = ~region if mask is None else mask & ~region
-        inside, outside = np.count_nonzero(region), np.count_nonzero(rest)
-        spread = self.channel_weights(shape[0])
-        if inside == 0 or outside == 0:
-            return None
-        weights = np.multiply.outer(spread / -outside, rest.astype(np.float64))
-        for plane, share in zip(weights, spread, strict=True):
-            plane[region] = share / inside
-        return weights
-
 
 @dataclass(frozen=True)
 class Ring(_OfMeans):
@@ -111,11 +150,13 @@ class Ring(_OfMeans):
         near = f"{others} within {self.width:g} pixels of it"
         return f"{_mean_of(part, self.channel)} minus that of {near}"
 
-    def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
-        near = within(region, self.width)
-        return Background(self.channel).weights(
-            region, near if mask is None else near & mask, shape
-        )
+    def patches(self, region: Region, around: Surroundings, shape: Shape) -> Weights | None:
+        from scipy import ndimage
+
+        region = region.with_margin(int(self.width))
+        near = ndimage.distance_transform_edt(~region.inside) <= self.width
+        near = near if around.pixels is None else near & around.pixels[region.box]
+        return self._difference(region, near, shape)
 
 
 @dataclass(frozen=True)
@@ -127,9 +168,8 @@ class RegionMean(_OfMeans):
     def describe(self, part: str, others: str) -> str:
         return _mean_of(part, self.channel)
 
-    def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
-        spread, size = self.channel_weights(shape[0]), np.count_nonzero(region)
-        return np.multiply.outer(spread, region / size) if size else None
+    def patches(self, region: Region, around: Surroundings, shape: Shape) -> Weights | None:
+        return Weights(self._mean(region, shape))
 
 
 @dataclass(frozen=True)
@@ -143,11 +183,8 @@ class OtherClass(_OfMeans):
         return f"{_mean_of(part, self.channel)} minus that of the pixels of class {self.label}"
 
     def selection(self, select: Selection) -> Selection:
+        """It narrows the surroundings to the other class."""
         return ClassPair(select, self.label)
-
-    def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
-        """The selection has narrowed `mask` to the two classes."""
-        return Background(self.channel).weights(region, mask, shape)
 
 
 @dataclass(frozen=True)
@@ -157,8 +194,9 @@ class FunctionContrast(Contrast):
     function: Callable[[Bools], Any]
 
     def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
-        given = self.function(region.copy())
-        return None if given is None else real_array(given, "The contrast's result")
+        with users_code("The contrast", OptionError):
+            weights: Floats | None = self.function(region.copy())
+        return weights
 
 
 class Reference(Contrast):
@@ -195,6 +233,9 @@ class Reference(Contrast):
     def weights(self, region: Bools, mask: Bools | None, shape: Shape) -> Floats | None:
         return self.contrast.weights(region, mask, shape)
 
+    def patches(self, region: Region, around: Surroundings, shape: Shape) -> Weights | None:
+        return self.contrast.patches(region, around, shape)
+
     def describe(self, part: str, others: str) -> str:
         return (
             f"{self.contrast.describe(part, others)}, less the same quantity in the aligned, "
@@ -224,15 +265,3 @@ def as_contrast(given: Any) -> Contrast:
 
 def _mean_of(part: str, channel: int | None) -> str:
     return f"the mean intensity{'' if channel is None else f' (channel {channel})'} of the {part}"
-
-
-def within(region: Bools, distance: float) -> Bools:
-    """The pixels no further than `distance` from the region, itself included."""
-    from scipy import ndimage
-
-    near = np.zeros(region.shape, bool)
-    for box in ndimage.find_objects(region.view(np.uint8)):
-        reach = int(distance)
-        box = tuple(slice(max(side.start - reach, 0), side.stop + reach) for side in box)
-        near[box] = ndimage.distance_transform_edt(~region[box]) <= distance
-    return near

@@ -111,6 +111,9 @@ class ClassMargin(_FromOutput):
     def build(self, layers: Layers) -> Scores:
         name, scores = self.channels(layers)
         count = scores.shape[0]
+        if count == 1 and layers.runner.ending() == "region" and (scores % 1 == 0).all():
+            # The source has taken the argmax already.
+            return Scores(np.isin(scores[0], self.labels) if self.labels else scores[0] != 0)
         chosen = {checked_index(label, count, "class") for label in self.labels or range(1, count)}
         if not 0 < len(chosen) < count:
             raise OptionError(

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Bools, Floats, Shape
+from roitest.arrays import Array, Bools, Floats, Indices, Shape
 from roitest.errors import ImageError
 from roitest.frontend.sources import Runner
 from roitest.hypotheses.values import Values
+from roitest.regions import Region
 
 
 class Layers(NamedTuple):
@@ -48,6 +49,19 @@ class Marking:
     is_pixelwise: bool = True
     rivals: Bools | None = None
     """The only pixels to compare the region with, if the selection chose those too."""
+    labels: Indices | None = None
+    """If the source told objects or classes apart within the region."""
+    choice: Hashable = None
+    """Whatever else was chosen by the image, such as the predicted class."""
+
+    def agrees_with(self, other: Marking, near: Region | None = None) -> bool:
+        """Is it the same selection, everywhere or on the pixels of `near`?"""
+        pairs = zip(self._arrays(near), other._arrays(near), strict=True)
+        return self.choice == other.choice and all(a is b or np.array_equal(a, b) for a, b in pairs)
+
+    def _arrays(self, near: Region | None) -> list[Any]:
+        marks = self.region if self.labels is None else self.labels
+        return [marks if near is None else marks[near.box][near.inside], self.rivals]
 
 
 class Scorer:
@@ -65,10 +79,15 @@ class Scorer:
             raise ImageError("The model's scores are NaN for this image.")
         return margins
 
+    def hold(self, names: tuple[str, ...], results: Sequence[Array]) -> None:
+        """Take the results of a pass that was run already."""
+        tensors = (np.asarray(each, np.float64) for each in results)
+        self._results[names] = Layers(
+            self.runner, self.space, dict(zip(names, tensors, strict=True))
+        )
+
     def _margins(self, key: Hashable | None, names: tuple[str, ...], build: Builder) -> Margins:
         if names not in self._results:
-            results = (np.asarray(each, np.float64) for each in self.runner.run(self.image, names))
-            tensors = dict(zip(names, results, strict=True))
-            self._results[names] = Layers(self.runner, self.space, tensors)
+            self.hold(names, self.runner.run(self.image, names))
         parts = [np.ravel(part) for part in build(self._results[names])]
         return Margins(parts[0] if len(parts) == 1 else np.concatenate(parts))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import ClassVar
 
 import numpy as np
 
-from roitest.arrays import Bools
+from roitest.arrays import Bools, Floats
 from roitest.errors import ImageError, OptionError
 from roitest.frontend.sources import Ending
 from roitest.hypotheses.maps import ClassMargin, Output, ScoreMap
@@ -38,6 +38,11 @@ class Selection(ABC):
     def map(self) -> ScoreMap:
         return _OUTPUT
 
+    @property
+    def is_local(self) -> bool:
+        """Does each pixel's fate depend on its own score in the output alone?"""
+        return False
+
     @abstractmethod
     def margins(self, scores: Values, mask: Bools | None) -> Values:
         """A value for each pixel, positive where it is selected.
@@ -63,10 +68,10 @@ class Selection(ABC):
         margins = self._evaluate(scorer, scores, rule, self._is_reusable(mask))
         region = margins.values[: math.prod(space)].reshape(space) > 0
         if mask is None:
-            return Marking(region, margins)
+            return Marking(region, margins, choice=scores)
         required = np.ones(len(margins.values), bool)
         required[: mask.size] = mask.ravel()
-        return Marking(region & mask, margins, required)
+        return Marking(region & mask, margins, required, choice=scores)
 
     def _is_reusable(self, mask: Bools | None) -> bool:
         """May the rule, once compiled, serve other images?"""
@@ -110,6 +115,10 @@ class _OnMap(Selection):
 @dataclass(frozen=True)
 class Threshold(_OnMap):
     """The pixels whose score is strictly above `value`, on the scale that the model gives."""
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.of, Output)
 
     def margins(self, scores: Values, mask: Bools | None) -> Values:
         return excess_over(scores, float(self.value))
@@ -182,7 +191,7 @@ class TopK(_OnMap):
 
         if region.any() and margins.compiled is not None:  # only a proof needs signs
             margins = self._evaluate(scorer, scores, ranking, keep=False)
-        return Marking(region, margins, is_pixelwise=False)
+        return Marking(region, margins, is_pixelwise=False, choice=scores)
 
     def _is_allowed(self) -> bool:
         return self.value >= 1 and self.value == int(self.value)
@@ -216,6 +225,7 @@ class Argmax(Selection):
 
     label: int | Sequence[int] | None = None
     output: str | None = None
+    is_local = True
 
     def __post_init__(self) -> None:
         if self.label is not None and np.ndim(self.label):  # a list could not be hashed
@@ -239,18 +249,37 @@ class Argmax(Selection):
 
 @dataclass(frozen=True)
 class AsMarked(Selection):
-    """For a source that returns the region itself."""
+    """For a source that returns the region itself, or a label for each object or class in it."""
 
     def margins(self, scores: Values, mask: Bools | None) -> Values:
-        if not ((scores == 0) | (scores == scores.max())).all():
-            raise ImageError(
-                "The result is not a region: it must be boolean, or hold only 0 and one other "
-                "value. If it holds scores, say how to select, as with `select=Threshold(0.5)`."
-            )
         return abs(scores)
+
+    def select(self, scorer: Scorer, mask: Bools | None) -> Marking:
+        marking = super().select(scorer, mask)
+        values = marking.margins.values.reshape(scorer.space)
+        marked = values[marking.region]
+        if not marked.size or marked.min() == marked.max():
+            return marking
+        if not _are_labels(values):
+            raise ImageError(
+                f"{scorer.runner.outputs[0]} is no region: it must be boolean, or hold 0 and "
+                "whole-number labels. If it holds scores, say how to select, as with "
+                "`select=Threshold(0.5)` (--threshold 0.5)."
+            )
+        labels = np.zeros(scorer.space, np.int32)
+        labels[marking.region] = np.unique(marked, return_inverse=True)[1] + 1
+        return replace(marking, labels=labels)
 
     def describe(self) -> str:
         return "a region"
+
+
+def _are_labels(values: Floats) -> bool:
+    """Scans and probabilities are stored as whole numbers too, but their neighbours differ."""
+    along = np.moveaxis(values, np.argmax(values.shape), 0)
+    are_marked = (along[1:] != 0) & (along[:-1] != 0)
+    changes = np.count_nonzero(are_marked & (along[1:] != along[:-1]))
+    return bool(changes <= np.count_nonzero(are_marked) / 2 and (values == values.round()).all())
 
 
 def implied_selection(ending: Ending | None) -> Selection:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from roitest.errors import OptionError
 from roitest.hypotheses.selections import implied_selection
 from roitest.inference.baselines import permuted
 from roitest.inference.lesions import LesionResults
@@ -19,13 +20,23 @@ from roitest.requirements import require_choice
 
 def method_of(spec: Specification) -> Method:
     require_choice("method", spec.method, METHODS)
-    return METHODS[spec.method]
+    method = METHODS[spec.method]
+    for option, is_given in (("gamma", spec.gamma is not None), ("search", spec.search != "auto")):
+        if is_given and option not in method.options:
+            names = " or ".join(name for name, each in METHODS.items() if option in each.options)
+            raise OptionError(f"`{option}` (--{option}) goes with the method {names}.")
+    return method
 
 
 class Analysis:
     def __init__(self, model: Any, spec: Specification) -> None:
         self.spec, self.method = spec, method_of(spec)
         self._given, self.source = model, as_source(model, self.method.needs_proof)
+        if self.method.needs_reruns and not self.source.can_rerun:
+            raise OptionError(
+                f'method="{spec.method}" runs the model on other images, which a saved prediction '
+                "cannot do. Use the default method, or give the model or function itself."
+            )
 
     def describe_selection(self) -> str:
         """For the methods paragraph."""
@@ -38,9 +49,10 @@ class Analysis:
     def test(self, record: Record) -> Result | LesionResults:
         subject = self.subject(record)
         with subject.watch:
-            results = list(self.method.run(subject))
+            results = self.method.run(subject)
         if self.spec.lesions is not None:
-            return LesionResults.of(results, subject.frame.pixels, self.spec.lesions.correction)
+            correction = self.spec.lesions.correction
+            return LesionResults.of(results, subject.frame.pixels, correction, subject.notes)
         if self.spec.permutations:
             return replace(results[0], permutation_pvalue=permuted(subject).pvalue)
         return results[0]

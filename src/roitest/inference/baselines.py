@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from roitest.arrays import Bools
+from roitest.errors import OptionError
 from roitest.inference.gaussian import GaussianNull
 from roitest.inference.randomness import generator_for
 from roitest.inference.selector import as_source
 from roitest.inference.specification import Keywords, Record, Specification
-from roitest.inference.statistic import Statistic
+from roitest.inference.statistic import Statistic, applied
 from roitest.inference.subject import Subject
 from roitest.inference.watch import Watch
 from roitest.requirements import require_count
@@ -47,9 +48,9 @@ def naive_test(model: Any, image: ArrayLike, **keywords: Unpack[Keywords]) -> Ba
     subject = Subject(model, as_source(model, False), Record(image), Specification(**keywords))
     null, part = GaussianNull(subject), subject.whole(subject.selector.plain)
     if (measured := null.measure(part)) is None:
-        return Baseline("naive", math.nan, math.nan, part.region)
+        return Baseline("naive", math.nan, math.nan, part.region.dense())
     return Baseline(
-        "naive", null.question(measured).naive_pvalue(), measured.statistic, part.region
+        "naive", null.question(measured).naive_pvalue(), measured.statistic, part.region.dense()
     )
 
 
@@ -74,10 +75,12 @@ def permutation_test(model: Any, image: ArrayLike, **keywords: Unpack[Keywords])
 
 def permuted(subject: Subject) -> Baseline:
     spec, pixels, statistic = subject.spec, subject.frame.pixels, Statistic(subject)
+    if not subject.selector.source.can_rerun:
+        raise OptionError("The permutation test selects again, which a saved prediction cannot do.")
     part = subject.whole(subject.selector.plain)
     if (weights := statistic.weights(part)) is None:
-        return Baseline("permutation", math.nan, math.nan, part.region, math.nan)
-    value = statistic.value(weights, pixels)
+        return Baseline("permutation", math.nan, math.nan, part.region.dense(), math.nan)
+    value = applied(weights.own, statistic.residual(pixels))
     observed = abs(value - spec.null_value) * (1 - 1e-12)  # so that ties count
     rng, _ = generator_for(pixels, spec.rng)
     places = np.arange(pixels[0].size) if subject.mask is None else np.flatnonzero(subject.mask)
@@ -92,6 +95,7 @@ def permuted(subject: Subject) -> Baseline:
             weights = statistic.weights(subject.whole(subject.selector.mark(shuffled)))
             if weights is not None:
                 with_region += 1
-                as_extreme += abs(statistic.value(weights, shuffled) - spec.null_value) >= observed
+                other = applied(weights.own, statistic.residual(shuffled))
+                as_extreme += abs(other - spec.null_value) >= observed
     pvalue = as_extreme / (spec.permutations + 1)
-    return Baseline("permutation", pvalue, value, part.region, as_extreme / with_region)
+    return Baseline("permutation", pvalue, value, part.region.dense(), as_extreme / with_region)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import warnings
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from roitest.arrays import Interval
 from roitest.stats.effects import FURTHEST, Limit
-from roitest.stats.pvalues import Question, Tolerance, Truncation
+from roitest.stats.pvalues import Knowledge, Question, Tolerance
 
 # A round ends when a limit is settled or has moved. It moves once for each new piece found.
 MOST_ROUNDS = 200
@@ -20,33 +20,36 @@ MOST_ROUNDS = 200
 class Search(Protocol):
     def refine(self, question: Question, tolerance: Tolerance) -> None: ...
 
-    def known(self) -> Truncation: ...
+    def known(self) -> Knowledge: ...
 
 
 class Resumable(Protocol):
-    def resume(self, known: Truncation, jobs: Sequence[Callable[[Search], None]]) -> Truncation:
+    def resume(self, known: Any, jobs: Sequence[Callable[[Search], None]]) -> Knowledge:
         """Search on from what is known, as far as the jobs ask and the time allows."""
 
 
+class Effect(Protocol):
+    """The statistic's mean, in standard errors."""
+
+    def interval(self, tail: float) -> tuple[Interval, bool]:
+        """With this chance of a miss on each side, and whether it is as narrow as it can be."""
+
+    def median(self) -> float: ...
+
+
 @dataclass(frozen=True, eq=False)
-class Effect:
-    """In standard errors. Each answer starts from what the test found, not from earlier ones."""
+class ConditionalEffect:
+    """Each answer starts from what the test found, not from earlier ones."""
 
     statistic: float
-    known: Truncation
+    known: Knowledge
     saved: Resumable | None = None
     _answers: dict[tuple[Limit, ...], list[float]] = field(default_factory=dict)
 
-    def interval(self, tail: float) -> Interval:
+    def interval(self, tail: float) -> tuple[Interval, bool]:
         limits = Limit(self.statistic, "greater", tail), Limit(self.statistic, "less", tail)
         (low, high), is_settled = self._solve(limits)
-        if not is_settled:
-            warnings.warn(
-                "The interval is valid, but may be wider than it need be: time ran out, or the "
-                "model is no longer at hand to search further.",
-                stacklevel=3,
-            )
-        return low, high
+        return (low, high), is_settled
 
     def median(self) -> float:
         (mean,), is_settled = self._solve((Limit(self.statistic, "greater", 0.5),))
@@ -64,7 +67,16 @@ class Effect:
         return means, is_settled
 
 
-def _outermost(limits: Sequence[Limit], known: Truncation) -> tuple[list[float], bool]:
+def picklable(state: dict[str, Any], *names: str) -> dict[str, Any]:
+    """An object's state, with None for these of the user's things if one cannot be pickled."""
+    try:
+        pickle.dumps([state[name] for name in names])
+    except Exception:  # a module or a function can hold anything, and fail in any way
+        return state | dict.fromkeys(names)
+    return state
+
+
+def _outermost(limits: Sequence[Limit], known: Knowledge) -> tuple[list[float], bool]:
     means = [limit.outermost(known) for limit in limits]
     return means, all(each.is_settled(m, known) for each, m in zip(limits, means, strict=True))
 

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from roitest.arrays import Floats, Interval
 from roitest.errors import NoiseError
+from roitest.hypotheses.contrasts import Weights
+from roitest.hypotheses.parts import Part
 from roitest.inference.result import Result
-from roitest.inference.statistic import Statistic
-from roitest.inference.subject import Part, Subject
-from roitest.stats.pvalues import Question, Truncation
+from roitest.inference.statistic import Statistic, applied
+from roitest.inference.subject import Subject
+from roitest.stats.noise import NoiseModel
+from roitest.stats.patches import Patch
+from roitest.stats.pvalues import Question
+
+Item = TypeVar("Item")
 
 _ESTIMATE_NOTE = (
     "Approximate: the noise level was estimated from this image, assuming independent pixels."
@@ -22,22 +29,15 @@ _ESTIMATE_NOTE = (
 class Measurement(NamedTuple):
     """A contrast η in one image x of covariance Σ."""
 
-    weights: Floats
+    weights: Weights
     statistic: float
     """ηᵀx, less ηᵀ of the template or of the references' mean."""
-    spread: Floats
-    """Ση."""
     image_variance: float
     reference_variance: float
 
     @property
     def error(self) -> float:
         return math.sqrt(self.image_variance + self.reference_variance)
-
-    @property
-    def direction(self) -> Floats:
-        """How the image moves with each standard error. References move too, but select nothing."""
-        return self.spread / self.error
 
 
 class GaussianNull:
@@ -54,17 +54,24 @@ class GaussianNull:
             pixels = self.statistic.residual(frame.pixels) if has_template else frame.pixels
             sigma = robust_sigma(pixels, subject.mask)
             subject.notes.insert(0, _ESTIMATE_NOTE)
+        self._residual = self.statistic.residual(frame.pixels)
+        self._shared: tuple[Floats | None, dict[Hashable, Any]] = None, {}
         self.noise = self.reference_noise = frame.fit_noise(sigma, spec.covariance)
         reference = spec.comparison.references()
         if reference and not (reference.sigma is None and reference.covariance is None):
             self.reference_noise = frame.fit_noise(reference.sigma, reference.covariance)
 
+    @property
+    def all_noise(self) -> list[tuple[NoiseModel, float]]:
+        """Its independent parts in the statistic, each a covariance times a factor."""
+        count = len(self.statistic.references)
+        return [(self.noise, 1.0), *([(self.reference_noise, 1 / count)] if count else [])]
+
     def measure(self, part: Part) -> Measurement | None:
         """None if there is nothing to test."""
         if (weights := self.statistic.weights(part)) is None:
             return None
-        spread = self.noise.times(weights)
-        variance, from_references = float(np.vdot(weights, spread)), 0.0
+        variance, from_references = self._variance(self.noise, weights), 0.0
         if not 0 < variance < math.inf:
             raise NoiseError(
                 f"The statistic's variance is {variance:.3g}: the covariance is not positive "
@@ -72,10 +79,39 @@ class GaussianNull:
             )
         if self.statistic.references:
             noise = self.reference_noise
-            each = variance if noise is self.noise else np.vdot(weights, noise.times(weights))
-            from_references = float(each) / len(self.statistic.references)
-        statistic = self.statistic.value(weights, self._subject.frame.pixels)
-        return Measurement(weights, statistic, spread, variance, from_references)
+            each = variance if noise is self.noise else self._variance(noise, weights)
+            from_references = each / len(self.statistic.references)
+        shared = self.once(weights.shared, "value", lambda patch: applied(patch, self._residual))
+        statistic = applied(weights.own, self._residual) + (shared or 0.0)
+        return Measurement(weights, statistic, variance, from_references)
+
+    def direction(self, measured: Measurement) -> Floats:
+        """How the image moves with each standard error. References move too, but select nothing."""
+        return self.noise.times(measured.weights.dense(self._residual.shape)) / measured.error
+
+    def once(
+        self, shared: Patch | None, what: Hashable, find: Callable[[Patch], Item]
+    ) -> Item | None:
+        """Something about the background that all the lesions share, found for the first only."""
+        if shared is None:
+            return None
+        if self._shared[0] is not shared.values:
+            self._shared = shared.values, {}
+        if what not in self._shared[1]:
+            self._shared[1][what] = find(shared)
+        found: Item = self._shared[1][what]
+        return found
+
+    def _variance(self, noise: NoiseModel, weights: Weights) -> float:
+        shape = self._residual.shape
+
+        def spread_and_variance(patch: Patch) -> tuple[Floats, float]:
+            spread = noise.times(patch.dense(shape))
+            return spread, applied(patch, spread)
+
+        own, shared = noise.variance_of(weights.own, shape), weights.shared
+        found = self.once(shared, id(noise), spread_and_variance)
+        return own if found is None else own + 2 * applied(weights.own, found[0]) + found[1]
 
     def question(self, measured: Measurement) -> Question:
         spec, error = self._subject.spec, measured.error
@@ -84,19 +120,20 @@ class GaussianNull:
     def untested(self, part: Part, **found: Any) -> Result:
         return self._subject.result(part, approximate=self.is_approximate, **found)
 
-    def result(
-        self, part: Part, measured: Measurement, known: Truncation, bounds: Interval, **found: Any
-    ) -> Result:
-        """`bounds` are those of log p."""
-        return self.untested(
+    def result(self, part: Part, measured: Measurement, bounds: Interval, **found: Any) -> Result:
+        """`bounds` are those of log p. Any intervals among `found` are in standard errors."""
+        for name in found.keys() & {"truncation", "undecided"}:
+            found[name] = np.array(found[name]).reshape(-1, 2) * measured.error
+        if "naive_pvalue" not in found:
+            found["naive_pvalue"] = self.question(measured).naive_pvalue()
+        found.setdefault("status", "ok")
+        return self._subject.result(
             part,
             pvalue=math.exp(bounds[1]),
             log_pvalue=bounds[1],
             pvalue_bounds=(math.exp(bounds[0]), math.exp(bounds[1])),
             statistic=measured.statistic,
             standard_error=measured.error,
-            truncation=np.array(known.inside).reshape(-1, 2) * measured.error,
-            undecided=np.array(known.undecided).reshape(-1, 2) * measured.error,
-            passes=known.passes,
+            approximate=self.is_approximate,
             **found,
         )

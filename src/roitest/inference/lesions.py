@@ -10,7 +10,7 @@ import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.inference.result import Result, plain
-from roitest.stats.multiplicity import holm
+from roitest.stats.multiplicity import holm_in_parts, parts_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,14 +23,20 @@ class LesionResults:
     correction: str
     image: Floats
     """The channels × space pixels that were tested."""
+    notes: tuple[str, ...] = ()
+    """About the image, whether or not it has lesions."""
 
     @classmethod
-    def of(cls, results: Sequence[Result], image: Floats, correction: str) -> LesionResults:
-        labels, pvalues = np.zeros(image[0].shape, np.int32), np.array([r.pvalue for r in results])
+    def of(
+        cls, results: Sequence[Result], image: Floats, correction: str, notes: Sequence[str]
+    ) -> LesionResults:
+        labels = np.zeros(image.shape[1:], np.int32)
         for number, result in enumerate(results, start=1):
-            labels[result.region] = number
-        adjusted = holm(pvalues) if correction == "holm" else pvalues
-        return cls(tuple(results), adjusted, labels, correction, image)
+            labels[result.extent.box][result.extent.inside] = number
+        adjusted = np.array([result.pvalue for result in results])
+        if correction == "holm":
+            adjusted = holm_in_parts([parts_of(vars(each)) for each in results], scans=None)
+        return cls(tuple(results), adjusted, labels, correction, image, tuple(notes))
 
     def __post_init__(self) -> None:
         for array in (self.adjusted_pvalues, self.labels):
@@ -58,4 +64,4 @@ class LesionResults:
             {"lesion": i + 1, "adjusted_pvalue": plain(adjusted), **each.to_dict(confidence_level)}
             for i, (each, adjusted) in enumerate(pairs)
         ]
-        return {"correction": self.correction, "lesions": rows}
+        return {"correction": self.correction, "lesions": rows, "notes": list(self.notes)}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import pickle
+import functools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,32 +16,68 @@ from roitest.engine import search as engine
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.linear_piece import linear_piece
 from roitest.engine.prover import Conditions, Prover
+from roitest.engine.warmup import ensure_compiled
 from roitest.errors import OptionError, RoitestError
 from roitest.frontend.model import Model, load_model
 from roitest.frontend.trace import flatten
 from roitest.hypotheses.compiling import EngineScorer
+from roitest.hypotheses.parts import touching
 from roitest.hypotheses.scorers import Marking
 from roitest.hypotheses.selections import Selection
-from roitest.inference.effect import Search
+from roitest.inference.effect import Search, picklable
+from roitest.inference.routes import Found, Line, Route
 from roitest.inference.subject import Subject
+from roitest.inference.ties import tie_note
 from roitest.inference.watch import OutOfTimeError, Watch
+from roitest.regions import Region
 from roitest.stats.pvalues import Question, Tolerance, Truncation
 
+_GAVE_UP = (
+    "The engine gave up on a part of the line: the model jumps or is undefined there, or its "
+    'bounds stay too wide. The default method with search="lattice" (--search lattice) needs none.'
+)
 
-class Line(NamedTuple):
-    """The images `image + direction · (z − statistic)`, with z in standard errors."""
 
-    image: Floats
-    direction: Floats
-    statistic: float
+class EngineRoute(Route):
+    name = "engine"
+
+    def __init__(self, subject: Subject, connected: bool) -> None:
+        """With `connected`, only the piece of the truncation set that holds the image counts."""
+        self._subject, self._connected, selector = subject, connected, subject.selector
+        if not isinstance(selector.source, Model):
+            raise OptionError(
+                "The engine can prove nothing about a plain function. Use the default method, or "
+                "give the network itself."
+            )
+        _ensure_compiled()
+        self._scorer = _scorer(selector.source, subject.frame.pixels, selector.select)
+        self.marking = selector.select.select(self._scorer, subject.mask)
+
+    def find(self, line: Line, question: Question, tolerance: Tolerance) -> Found:
+        subject, spec = self._subject, self._subject.spec
+        proof = Proof(self.marking, line, subject.watch)
+        known = proof.search(self._connected, lambda search: search.refine(question, tolerance))
+        digest = None if subject.given is subject.selector.source else self._scorer.runner.digest
+        what = subject.given, digest, subject.selector.select, subject.mask, line
+        saved = SavedProof(*what, self._connected, spec.time_limit, spec.progress)
+        return Found(known, saved, _GAVE_UP if proof.gave_up else None, proof.tie(known))
+
+
+class LinearPieceRoute(EngineRoute):
+    def find(self, line: Line, question: Question, tolerance: Tolerance) -> Found:
+        proof = Proof(self.marking, line, self._subject.watch)
+        known = proof.linear_piece()
+        return Found(known, None, None, proof.tie(known))
 
 
 class Proof:
-    def __init__(self, marking: Marking, line: Line, watch: Watch, alone: Bools | None) -> None:
-        """`alone` is a lesion that is conditioned on without the rest of the region."""
-        self.line, self._watch = line, watch
-        self.marking = marking if alone is None else _lesion_alone(marking, alone)
+    def __init__(self, marking: Marking, line: Line, watch: Watch) -> None:
+        self.line, self._direction, self._watch, self.gave_up = line, line.direction(), watch, False
+        self.marking = marking if line.alone is None else _lesion_alone(marking, line.alone)
         self._conditions = Conditions(self.marking.margins.values, self.marking.required)
+
+    def tie(self, known: Truncation) -> str | None:
+        return tie_note(self.marking, self.line, self._direction, known)
 
     def search(
         self, connected: bool, *jobs: Callable[[Search], None], known: Truncation | None = None
@@ -48,7 +85,7 @@ class Proof:
         """Running out of time ends a job quietly, and leaves what was proven valid."""
         watch, program = self._watch, self.marking.margins.compiled.program
         with Evaluator(program, flatten(self.line.image)) as evaluator:
-            evaluator.line[1], evaluator.checkpoint = flatten(self.line.direction), watch.check
+            evaluator.line[1], evaluator.checkpoint = flatten(self._direction), watch.check
             prover = Prover(evaluator, self._conditions, self.line.statistic)
             search = _Search(prover, connected, watch)
             if known is not None:
@@ -59,6 +96,7 @@ class Proof:
                 with contextlib.suppress(OutOfTimeError):
                     job(search)
         watch.share_done = float  # or the watch would keep the working memory alive
+        self.gave_up = search.gave_up
         return search.known()
 
     def linear_piece(self) -> Truncation:
@@ -68,7 +106,7 @@ class Proof:
                 'method="over" has no meaning here: it keeps one linear piece, and this model or '
                 'selection has smooth functions or products. Use method="exact".'
             )
-        both = np.stack([flatten(line.image), flatten(line.direction)])
+        both = np.stack([flatten(line.image), flatten(self._direction)])
         low, high = linear_piece(compiled.switches, both, self._conditions)
         return Truncation([(line.statistic + low, line.statistic + high)], [], passes=1)
 
@@ -97,42 +135,37 @@ class SavedProof:
     select: Selection
     mask: Bools | None
     line: Line
-    alone: Bools | None
     connected: bool
     time_limit: float | None
     progress: bool | None
 
-    @classmethod
-    def of(cls, subject: Subject, line: Line, alone: Bools | None, connected: bool) -> SavedProof:
-        selector, spec = subject.selector, subject.spec
-        digest = None if subject.given is selector.source else selector.engine().runner.digest
-        settings = connected, spec.time_limit, spec.progress
-        return cls(subject.given, digest, selector.select, subject.mask, line, alone, *settings)
-
     def __getstate__(self) -> dict[str, Any]:
-        try:
-            pickle.dumps((self.model, self.select))
-        except Exception:  # a module can hold anything, and fail in any way
-            return self.__dict__ | {"model": None, "select": None}
-        return self.__dict__
+        return picklable(self.__dict__, "model", "select")
 
     def resume(self, known: Truncation, jobs: Sequence[Callable[[Search], None]]) -> Truncation:
         try:
             model = self.model if isinstance(self.model, Model) else load_model(self.model)
         except RoitestError:  # it is gone
             return known
-        scorer = EngineScorer(model, self.line.image, self.select.map.needs.tensors)
+        scorer = _scorer(model, self.line.image, self.select)
         if self.digest is not None and self.digest != scorer.runner.digest:
             return known
         with Watch(self.time_limit, self.progress, "Interval") as watch:
-            proof = Proof(self.select.select(scorer, self.mask), self.line, watch, self.alone)
+            proof = Proof(self.select.select(scorer, self.mask), self.line, watch)
             return proof.search(self.connected, *jobs, known=known)
 
 
-def _lesion_alone(marking: Marking, lesion: Bools) -> Marking:
-    """Require only that the lesion's pixels stay selected and those that touch it do not."""
-    from scipy import ndimage
+@functools.cache
+def _ensure_compiled() -> None:
+    ensure_compiled(lambda message: print(message, file=sys.stderr))
 
+
+def _scorer(model: Model, image: Floats, select: Selection) -> EngineScorer:
+    return EngineScorer(model, image, select.map.needs.tensors)
+
+
+def _lesion_alone(marking: Marking, lesion: Region) -> Marking:
+    """Require only that the lesion's pixels stay selected and those that touch it do not."""
     if not marking.is_pixelwise:
         raise OptionError(
             "A lesion of the top pixels depends on all the others, so it cannot be conditioned "
@@ -140,5 +173,5 @@ def _lesion_alone(marking: Marking, lesion: Bools) -> Marking:
         )
     required = marking.required
     required = np.ones(len(marking.margins.values), bool) if required is None else required.copy()
-    required[: lesion.size] &= ndimage.maximum_filter(lesion, size=3, mode="constant").ravel()
+    required[: marking.region.size] &= touching(lesion).dense().ravel()
     return replace(marking, required=required)

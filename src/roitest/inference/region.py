@@ -11,7 +11,7 @@ from roitest.hypotheses.selections import Selection
 from roitest.inference.analysis import Analysis
 from roitest.inference.lesions import LesionResults
 from roitest.inference.result import Result
-from roitest.inference.specification import Keywords, LesionRule, Record, Specification
+from roitest.inference.specification import Keywords, LesionRule, Record, Search, Specification
 from roitest.stats.pvalues import Alternative
 
 
@@ -26,22 +26,23 @@ def region_test(
     mask: ArrayLike | None = None,
     template: ArrayLike | None = None,
     null_value: float = 0.0,
-    method: str = "exact",
+    method: str = "hybrid",
+    search: Search = "auto",
     alternative: Alternative = "two-sided",
     alpha: float | None = None,
     rtol: float = 1e-3,
     atol: float = 0.0,
     time_limit: float | None = None,
     progress: bool | None = None,
-    gamma: float = 0.5,
+    gamma: float | None = None,
     rng: int | np.random.Generator | None = None,
     permutations: int = 0,
 ) -> Result:
     """Test the region that a network marks in an image, given that the network chose it.
 
     Args:
-        model: From `load_model`, or anything that it takes. With "split", also any function
-            from an image to its region.
+        model: From `load_model`, or anything that it takes; or any function from an image to its
+            region or its scores; or a saved `Prediction`.
         image: One image, with or without batch and channel axes of length one.
         sigma: The noise's standard deviation: a number, one for each channel, or a map.
             "estimate" takes it from the image itself, and makes the result approximate.
@@ -54,16 +55,19 @@ def region_test(
         template: The known mean of an image with nothing in it. The model sees the image; the
             statistic is that of the image less the template.
         null_value: The statistic's mean under the null hypothesis.
-        method: "exact" uses all of the truncation set; "connected" only its piece around the
-            image; "over" only the linear piece, which is valid but weak. "split" selects on a
-            noisier copy of the image and tests that region; it is often far more powerful.
+        method: "hybrid" joins "connected", which conditions on the selection near the image, with
+            "simultaneous", which holds for all regions at once and finds obvious lesions. "exact"
+            conditions on all of the truncation set, and "over" on one linear piece, which is
+            weak. "split" selects on a noisier copy of the image and tests that region.
+        search: For "hybrid" and "connected": by the "engine", which proves bounds, or on a
+            "lattice" of forward passes. By default the quicker for this model and image size.
         alternative: "two-sided" goes by absolute value; "equal-tailed" doubles the smaller tail.
         alpha: Stop as soon as it is certain on which side of this level p lies.
         rtol, atol: Stop once upper − lower bound on p ≤ atol + rtol · lower.
         time_limit: Seconds after which the search stops, with valid bounds.
         progress: Show a bar on long work. By default, only on a terminal.
-        gamma: For "split": the added noise, relative to the image's own. More of it gives a
-            stronger test of a less faithful region.
+        gamma: For "split": the added noise, relative to the image's own; 0.5 by default. More
+            gives a stronger test of a less faithful region.
         rng: The seed of "split" and of the permutations. By default it comes from the image.
         permutations: Also run the permutation test this many times, for comparison only.
 
@@ -89,6 +93,7 @@ def region_test(
         template=template,
         null_value=null_value,
         method=method,
+        search=search,
         alternative=alternative,
         alpha=alpha,
         rtol=rtol,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -21,7 +22,7 @@ class Result(Finding):
     _effect: Effect | None = None
 
     def confidence_interval(self, confidence_level: float = 0.95) -> Interval:
-        """An equal-tailed interval for the statistic's mean that allows for the selection.
+        """An interval for the statistic's mean that allows for the selection.
 
         It searches more of the line if it must, within the test's `time_limit` again. If that is
         cut short, it warns, and the interval is wider than it need be, never narrower.
@@ -29,11 +30,17 @@ class Result(Finding):
         require_share("confidence_level", confidence_level)
         if self._effect is None:
             return (math.nan, math.nan) if self.status == "no_region" else (-math.inf, math.inf)
-        low, high = self._effect.interval((1 - confidence_level) / 2)
+        (low, high), is_settled = self._effect.interval((1 - confidence_level) / 2)
+        if not is_settled:
+            warnings.warn(
+                "The interval is valid, but may be wider than it need be: the search stopped "
+                "short, or the model is no longer at hand to search further.",
+                stacklevel=2,
+            )
         return low * self.standard_error, high * self.standard_error
 
     def estimate(self) -> float:
-        """The median-unbiased estimate of the statistic's mean; NaN if its search is cut short."""
+        """The statistic's mean, with the selection allowed for; NaN if its search is cut short."""
         return math.nan if self._effect is None else self._effect.median() * self.standard_error
 
     def plot(self, **keywords: Any) -> Any:
@@ -61,7 +68,7 @@ class Result(Finding):
 
         With a confidence level, the interval and the estimate are added.
         """
-        names = [f.name for f in fields(self) if f.name not in ("region", "image", "_effect")]
+        names = [f.name for f in fields(self) if f.name not in ("extent", "image", "_effect")]
         values = {"region_size": self.region_size} | {name: getattr(self, name) for name in names}
         if confidence_level is not None:
             values["confidence_level"] = confidence_level

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from roitest.arrays import Floats
-from roitest.errors import OptionError
 from roitest.frontend.functions import FunctionSource
-from roitest.frontend.model import Model, load_model
+from roitest.frontend.model import load_model
+from roitest.frontend.predictions import Prediction
 from roitest.frontend.pytorch import is_module
 from roitest.frontend.sources import Needs, Source
-from roitest.hypotheses.compiling import EngineScorer
 from roitest.hypotheses.contrasts import Contrast
 from roitest.hypotheses.scorers import Marking, Scorer
 from roitest.hypotheses.selections import Selection, implied_selection
@@ -24,6 +24,8 @@ def as_source(given: Any, needs_proof: bool) -> Source:
     """From whatever a user may pass as the model."""
     if isinstance(given, Source):
         return given
+    if isinstance(given, list | tuple) and given and all(isinstance(p, Prediction) for p in given):
+        return Prediction([prediction.values for prediction in given])
     if not callable(given) or is_module(given):
         return load_model(given, strict=needs_proof)
     return FunctionSource(given)
@@ -39,8 +41,7 @@ class Selector:
         contrast: Contrast,
     ) -> None:
         self.source = source
-        self._needs = select.map.needs if select else Needs()
-        self.runner = source.runner(image, self._needs)
+        self.runner = source.runner(image, select.map.needs if select else Needs())
         self.frame = Frame.of(self.runner.image, image)
         self.mask = checked_mask(mask, self.frame.space)
         self.select = contrast.selection(select or implied_selection(self.runner.ending()))
@@ -53,11 +54,9 @@ class Selector:
     def plain(self) -> Marking:
         return self.mark(self.frame.pixels)
 
-    def engine(self) -> EngineScorer:
-        """For the frame's image. Its margins are such that the engine can prove things of them."""
-        if not isinstance(self.source, Model):
-            raise OptionError(
-                'Nothing can be proven about a plain function. Use method="split", or give the '
-                "network itself."
-            )
-        return EngineScorer(self.source, self.frame.pixels, self._needs.tensors)
+    def mark_many(self, images: Sequence[Floats]) -> list[Marking]:
+        names, markings = self.select.map.tensors(self.runner), []
+        for image, results in zip(images, self.runner.run_many(images, names), strict=True):
+            (scorer := Scorer(self.runner, image)).hold(names, results)
+            markings.append(self.select.select(scorer, self.mask))
+        return markings

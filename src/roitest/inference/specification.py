@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,8 @@ from roitest.hypotheses.selections import Selection
 from roitest.requirements import is_number, require_choice, require_count, require_share
 from roitest.stats.pvalues import ALTERNATIVES, Alternative, Tolerance
 
+Search: TypeAlias = Literal["auto", "engine", "lattice"]
+
 
 class Record(NamedTuple):
     """One scan, with all that is its own. What it lacks comes from the specification."""
@@ -24,6 +26,7 @@ class Record(NamedTuple):
     sigma: ArrayLike | None = None
     template: ArrayLike | None = None
     references: ArrayLike | None = None
+    prediction: ArrayLike | None = None
 
 
 @dataclass(frozen=True)
@@ -56,13 +59,14 @@ class Keywords(TypedDict, total=False):
     template: Any
     null_value: float
     method: str
+    search: Search
     alternative: Alternative
     alpha: float | None
     rtol: float
     atol: float
     time_limit: float | None
     progress: bool | None
-    gamma: float
+    gamma: float | None
     rng: int | np.random.Generator | None
     permutations: int
 
@@ -78,20 +82,22 @@ class Specification:
     mask: Any = None
     template: Any = None
     null_value: float = 0.0
-    method: str = "exact"
+    method: str = "hybrid"
+    search: Search = "auto"
     alternative: Alternative = "two-sided"
     alpha: float | None = None
     rtol: float = 1e-3
     atol: float = 0.0
     time_limit: float | None = None
     progress: bool | None = None
-    gamma: float = 0.5
+    gamma: float | None = None
     rng: int | np.random.Generator | None = None
     permutations: int = 0
     lesions: LesionRule | None = None
     """None tests the whole region."""
 
     def __post_init__(self) -> None:
+        require_choice("search", self.search, get_args(Search))
         require_choice("alternative", self.alternative, ALTERNATIVES)
         for name in ("rtol", "atol", "time_limit"):
             value = getattr(self, name)
@@ -99,7 +105,7 @@ class Specification:
                 raise OptionError(f"`{name}` must be a number from 0 up, not {value!r}.")
         if not (is_number(self.null_value) and math.isfinite(self.null_value)):
             raise OptionError(f"`null_value` must be a finite number, not {self.null_value!r}.")
-        if not (is_number(self.gamma) and 1e-6 <= self.gamma <= 1e6):
+        if self.gamma is not None and not (is_number(self.gamma) and 1e-6 <= self.gamma <= 1e6):
             raise OptionError(f"`gamma` must be a positive number, not {self.gamma!r}.")
         if self.alpha is not None:
             require_share("alpha", self.alpha)
@@ -119,9 +125,9 @@ class Specification:
         """`contrast`, whether it was left out or given as a function."""
         return Background() if self.contrast is None else as_contrast(self.contrast)
 
-    def tolerance(self, family: int = 1) -> Tolerance:
-        """For one of `family` tests, which Holm's method judges at `alpha / family` and up."""
-        levels = None if self.alpha is None else (self.alpha / family, self.alpha)
+    def tolerance(self, family: int = 1, share: float = 1.0) -> Tolerance:
+        """For one of `family` tests, judged by Holm's method at this share of the level."""
+        levels = None if self.alpha is None else (share * self.alpha / family, share * self.alpha)
         return Tolerance(self.rtol, self.atol, levels)
 
     def completed(self, record: Record) -> Record:

@@ -8,8 +8,11 @@ from numpy.typing import ArrayLike
 from roitest.arrays import Floats
 from roitest.errors import ImageError, OptionError
 from roitest.frontend.images import real_array
+from roitest.hypotheses.contrasts import Weights
+from roitest.hypotheses.parts import Part
 from roitest.inference.frame import Frame
-from roitest.inference.subject import Part, Subject
+from roitest.inference.subject import Subject
+from roitest.stats.patches import Patch
 
 
 class Statistic:
@@ -17,6 +20,7 @@ class Statistic:
         record, frame = subject.record, subject.frame
         self._frame, self._mask, self._contrast = frame, subject.mask, subject.spec.comparison
         self.channel_weights = self._contrast.channel_weights(len(frame.pixels))
+        self._pixels = frame.pixels[0].size if self._mask is None else np.count_nonzero(self._mask)
         self.references: list[Floats] = []
         self.expected: Floats | None = None
         if record.references is not None:
@@ -29,25 +33,22 @@ class Statistic:
         elif record.template is not None:
             self.expected = frame.fit_mean(record.template, "The template")
 
-    def weights(self, part: Part) -> Floats | None:
+    def weights(self, part: Part) -> Weights | None:
         """None if the region is empty or full, or the contrast has nothing to compare."""
-        region, shape = part.region, self._frame.pixels.shape
-        pixels = region.size if self._mask is None else np.count_nonzero(self._mask)
-        if not 0 < np.count_nonzero(region) < pixels:
+        shape = self._frame.pixels.shape
+        if not 0 < part.region.size < self._pixels:
             return None
-        weights = self._contrast.weights(region, part.available, shape)
-        if weights is None:
-            return None
-        weights = weights if weights.shape == shape else self._in_our_layout(weights)
-        if self._mask is not None and weights[:, ~self._mask].any():
+        weights = self._contrast.patches(part.region, part.surroundings, shape)
+        if weights is None or self.channel_weights is not None:
+            return weights
+        values = weights.own.values  # of a user's contrast
+        values = values if values.shape == shape else self._in_our_layout(values)
+        if self._mask is not None and values[:, ~self._mask].any():
             raise OptionError("The contrast gives weight to pixels outside the mask.")
-        return weights if weights.any() else None
+        return Weights(weights.own._replace(values=values)) if values.any() else None
 
     def residual(self, pixels: Floats) -> Floats:
         return pixels if self.expected is None else pixels - self.expected
-
-    def value(self, weights: Floats, pixels: Floats) -> float:
-        return float(np.vdot(weights, self.residual(pixels)))
 
     def _in_our_layout(self, values: Floats) -> Floats:
         frame, shape = self._frame, self._frame.pixels.shape
@@ -61,6 +62,16 @@ class Statistic:
                 f"not {values.shape}."
             )
         return weights if weights.shape == shape else np.broadcast_to(weights / shape[0], shape)
+
+
+def applied(patch: Patch | None, pixels: Floats) -> float:
+    """ηᵀx, for a channels × space image x."""
+    if patch is None:
+        return 0.0
+    within = pixels[:, *patch.box]
+    if patch.channels is None:
+        return float(np.vdot(patch.values, within))
+    return float(patch.channels @ (within.reshape(len(within), -1) @ patch.values.ravel()))
 
 
 def _reference_scans(given: ArrayLike, frame: Frame) -> list[Floats]:

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from roitest.arrays import Bools, Indices
 from roitest.frontend.sources import Source
+from roitest.hypotheses.parts import Part, Surroundings, lesions_of
 from roitest.hypotheses.scorers import Marking
 from roitest.inference.result import Result
 from roitest.inference.selector import Selector
 from roitest.inference.specification import Record, Specification
 from roitest.inference.watch import Watch
-from roitest.limits import require_memory
+from roitest.regions import Region
 
-
-class Part(NamedTuple):
-    """The whole region, or one of its lesions."""
-
-    region: Bools
-    available: Bools | None
-    """It may be compared with those of these pixels that lie outside it. None is all."""
-    family: int = 1
-    """How many parts are corrected together."""
-    is_alone: bool = False
-    """Only this lesion is conditioned on, not the whole region."""
+_TOO_SMALL = "There is a region, but each of its lesions has fewer than {} pixels (`min_size`)."
 
 
 class Subject:
@@ -34,34 +21,35 @@ class Subject:
         """`given` is the source as the user passed it."""
         self.given, self.spec, self.watch = given, spec, Watch(spec.time_limit, spec.progress)
         self.record = record = spec.completed(record)
+        source = source.of_scan(record.prediction)
         self.selector = Selector(source, record.image, record.mask, spec.select, spec.comparison)
         self.frame, self.mask = self.selector.frame, self.selector.mask
         self.notes = source.notes(self.frame.pixels)
         """For every result."""
 
     def whole(self, marking: Marking) -> Part:
-        return Part(marking.region, self.mask if marking.rivals is None else marking.rivals)
+        others = self.mask if marking.rivals is None else marking.rivals
+        return Part(Region.of(marking.region), Surroundings(others))
 
-    def parts(self, marking: Marking) -> Iterator[Part]:
-        """What is to be tested, each with its share of the time limit."""
-        rule, (region, available, *_) = self.spec.lesions, self.whole(marking)
+    def parts(self, marking: Marking) -> list[Part]:
+        """What is to be tested."""
+        rule, whole = self.spec.lesions, self.whole(marking)
         if rule is None:
-            yield Part(region, available)
-            return
-        labels = _numbered(region, rule.min_size)
-        count = int(labels.max())
-        require_memory(count * labels.size, f"Keeping {count:,} lesions (raise `min_size`)")
-        is_alone, family = rule.condition_on == "lesion", count if rule.correction == "holm" else 1
+            return [whole]
+        lesions = lesions_of(marking.region, marking.labels, rule.min_size)
+        if not lesions and marking.region.any():
+            self.notes.append(_TOO_SMALL.format(rule.min_size))
+        around, is_alone = whole.surroundings, rule.condition_on == "lesion"
         if not is_alone:
-            available = ~region if available is None else available & ~region
-        for index in range(count):
-            self.watch.begin_part(index, count)
-            yield Part(labels == index + 1, available, family, is_alone)
+            rest = ~marking.region if around.pixels is None else around.pixels & ~marking.region
+            around = Surroundings(rest, is_apart=True)
+        family = len(lesions) if rule.correction == "holm" else 1
+        return [Part(lesion, around, family, is_alone) for lesion in lesions]
 
     def result(self, part: Part, notes: tuple[str, ...] = (), **found: Any) -> Result:
         """Without any of the fields that a method found, the status is "no_region"."""
         return Result(
-            region=part.region,
+            extent=part.region,
             image=self.frame.pixels,
             method=self.spec.method,
             alternative=self.spec.alternative,
@@ -69,15 +57,3 @@ class Subject:
             notes=(*self.notes, *notes),
             **found,
         )
-
-
-def _numbered(region: Bools, min_size: int) -> Indices:
-    """The lesions from 1, the largest first."""
-    from scipy import ndimage
-
-    found, count = ndimage.label(region, np.ones((3,) * region.ndim))
-    sizes = np.bincount(found.ravel(), minlength=count + 1)[1:]
-    kept = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= min_size)]
-    numbers = np.zeros(count + 1, np.int32)
-    numbers[kept + 1] = np.arange(1, len(kept) + 1)
-    return np.asarray(numbers[found])

@@ -10,10 +10,11 @@ import sys
 
 import numpy as np
 
+from roitest.arrays import Floats
 from roitest.engine.evaluator import Evaluator
 from roitest.frontend.trace import flatten
 from roitest.hypotheses.scorers import Marking
-from roitest.inference.proofs import Line
+from roitest.inference.routes import Line
 from roitest.stats.pvalues import Truncation
 
 # An end of the truncation set this near the statistic, relative to its size, is the statistic.
@@ -31,15 +32,15 @@ _ON_EDGE = "The image lies exactly on the edge of its selection, which continuou
 _ON_LATTICE = "The image and its scores are rounded, which leaves a false gap at the threshold."
 
 
-def tie_note(marking: Marking, line: Line, found: Truncation) -> str | None:
+def tie_note(marking: Marking, line: Line, direction: Floats, found: Truncation) -> str | None:
     """Why no p-value below 1 can be trusted for this image, if that is so."""
-    if _is_on_edge(found, line):
+    if _is_on_edge(found, line, direction):
         return f"{_ON_EDGE} {_ADVICE}"
     return f"{_ON_LATTICE} {_ADVICE}" if _is_on_lattice(marking, line) else None
 
 
-def _is_on_edge(found: Truncation, line: Line) -> bool:
-    statistic, steps = line.statistic, np.abs(line.direction)
+def _is_on_edge(found: Truncation, line: Line, direction: Floats) -> bool:
+    statistic, steps = line.statistic, np.abs(direction)
     # Scores round at the size of the pixels, which may lie thousands of steps from zero.
     size = np.abs(line.image).max() * np.count_nonzero(steps) / steps.sum()
     margin = max(TIE * max(abs(statistic), 1.0), 8 * sys.float_info.epsilon * float(size))

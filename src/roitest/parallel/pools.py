@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -65,9 +66,19 @@ def open_pool(
         if workers is not None:
             raise OptionError("Give `workers` (--workers) or `scheduler` (--scheduler), not both.")
         return cluster(work, scheduler)
-    if workers == 0 or tasks == 1:
+    if workers == 0 or tasks == 1 or not _can_travel(work, warn=workers is not None):
         return this_process(work)
     return processes(work, min(workers or usable_cores(), tasks))
+
+
+def _can_travel(work: Work, warn: bool) -> bool:
+    try:
+        pickled(work)
+    except OptionError as error:
+        if warn:
+            warnings.warn(f"{error} All is done in this process.", stacklevel=2)
+        return False
+    return True
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from functools import lru_cache
 from importlib import metadata
 from typing import Any, TypeAlias
 
-from roitest.errors import RoitestError
+from roitest.errors import OptionError, RoitestError
 
 Work: TypeAlias = Callable[[Any], Any]
 
@@ -16,7 +16,13 @@ Work: TypeAlias = Callable[[Any], Any]
 def pickled(work: Work) -> bytes:
     import cloudpickle  # unlike pickle, it can send a function that was written in a notebook
 
-    return bytes(cloudpickle.dumps((metadata.version("roitest"), work)))
+    try:
+        return bytes(cloudpickle.dumps((metadata.version("roitest"), work)))
+    except Exception as error:  # a user's function can hold anything, and fail in any way
+        raise OptionError(
+            f"The model or the settings cannot be sent to workers: {error}. A function can be, "
+            "if it is imported from a file."
+        ) from error
 
 
 def answer(work: Work, task: Any) -> Any:

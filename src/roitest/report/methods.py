@@ -42,7 +42,7 @@ def methods_paragraph(job: Job, cohort: Cohort) -> str:
         f"The null hypothesis was that its expectation is {spec.null_value:g}.",
         f"The noise was taken to be Gaussian, with {_noise(spec.sigma, spec.covariance)}.",
         *_reference_noise(spec),
-        *analysis.method.describe(spec),
+        *analysis.method.describe(spec, analysis.source),
         f"Tests were {_ALTERNATIVES[spec.alternative]}.",
         *_extras(spec, job.confidence_level),
         *_family(cohort, unit, spec.lesions is not None),
@@ -99,8 +99,8 @@ def _extras(spec: Specification, confidence_level: float | None) -> list[str]:
     sentences = []
     if confidence_level is not None:
         sentences.append(
-            f"Equal-tailed {100 * confidence_level:g}% confidence intervals and "
-            "median-unbiased estimates came from inverting the same test, uncorrected."
+            f"The {100 * confidence_level:g}% confidence intervals and the estimates came from "
+            "inverting the same test, uncorrected."
         )
     if spec.permutations:
         sentences.append(

@@ -1,8 +1,6 @@
 """Descriptions of settings that are the same in every process, for records of a run."""
 
-import contextlib
 import hashlib
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +30,3 @@ def shown(value: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def code_digest(value: Any) -> str:
-    """Of a user's function or object. An importable one pickles as its name, so add its file."""
-    import cloudpickle
-
-    content = cloudpickle.dumps(value)
-    with contextlib.suppress(OSError, TypeError):
-        module = inspect.getmodule(value) or inspect.getmodule(type(value))
-        if module is not None and module.__name__ != "__main__":
-            content += inspect.getsource(module).encode()
-    return hashlib.sha256(content).hexdigest()

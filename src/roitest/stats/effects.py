@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from roitest.stats.pvalues import Question, Tolerance, Truncation
+from roitest.stats.pvalues import Knowledge, Question, Tolerance
 
 # Further from the statistic than this, rounding blurs the ends of the truncation set.
 FURTHEST = 2.0**22
@@ -30,7 +30,7 @@ class Limit(NamedTuple):
     def question(self, mean: float) -> Question:
         return Question(self.statistic, self.side, mean)
 
-    def outermost(self, known: Truncation) -> float:
+    def outermost(self, known: Knowledge) -> float:
         """The limit if all that is undecided turns out for the worst, so it is never too tight.
 
         That worst case is one fixed set, so its tail falls steadily as the mean moves outward.
@@ -42,11 +42,11 @@ class Limit(NamedTuple):
 
         return self.statistic + outward * _root(excess)
 
-    def is_settled(self, mean: float, known: Truncation) -> bool:
+    def is_settled(self, mean: float, known: Knowledge) -> bool:
         """Whether what is undecided can no longer move the outermost limit, `mean`."""
         if math.isinf(mean):
             return not known.undecided
-        return self.tolerance.is_met(*known.log_bounds(self.question(mean)))
+        return known.is_close_enough(known.log_bounds(self.question(mean)), self.tolerance)
 
 
 def _root(falling: Callable[[float], float]) -> float:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, NamedTuple, Protocol, TypeAlias, get_args
 
 from roitest.arrays import Interval
 from roitest.stats.normal import log_add, log_mass
 
 Alternative: TypeAlias = Literal["two-sided", "greater", "less", "equal-tailed"]
 ALTERNATIVES: tuple[str, ...] = get_args(Alternative)
+
+# A search adds up the same masses in another order, so its log p can differ from ours by this.
+ROUNDING = 1e-11
 
 Masses: TypeAlias = list[float]
 """The log masses of the values less extreme than the statistic, and of those more extreme."""
@@ -75,16 +78,36 @@ class Question:
         return math.exp(self.log_pvalue_bounds([(-math.inf, math.inf)])[1])
 
 
+class Knowledge(Protocol):
+    """What is known of the values that the statistic was conditioned on, in standard errors."""
+
+    @property
+    def inside(self) -> list[Interval]: ...
+
+    @property
+    def undecided(self) -> list[Interval]: ...
+
+    @property
+    def passes(self) -> int:
+        """What finding that out took."""
+
+    def log_bounds(self, question: Question) -> Interval: ...
+
+    def is_close_enough(self, log_bounds: Interval, tolerance: Tolerance) -> bool: ...
+
+
 class Truncation(NamedTuple):
-    """What is known of a truncation set, in standard errors. All else is outside it."""
+    """`Knowledge` of a truncation set. All else is outside it."""
 
     inside: list[Interval]
     undecided: list[Interval]
     passes: int = 0
-    """What finding that out took."""
 
     def log_bounds(self, question: Question) -> Interval:
         return question.log_pvalue_bounds(self.inside, self.undecided)
+
+    def is_close_enough(self, log_bounds: Interval, tolerance: Tolerance) -> bool:
+        return tolerance.is_met(log_bounds[0], log_bounds[1] - ROUNDING)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 
+from roitest.frontend.sources import Source
 from roitest.inference.result import Result
 from roitest.inference.specification import Specification
 from roitest.inference.subject import Subject
@@ -15,13 +15,17 @@ class Method(ABC):
 
     needs_proof = False
     """The engine must be able to bound the source."""
+    needs_reruns = True
+    """It runs the source on other images than the one tested."""
+    options: tuple[str, ...] = ()
+    """Those of `search` and `gamma` that it reads."""
 
     @abstractmethod
-    def run(self, subject: Subject) -> Iterator[Result]:
+    def run(self, subject: Subject) -> list[Result]:
         """Mark a region, and give a result for each of `subject.parts` of it."""
 
     @abstractmethod
-    def describe(self, spec: Specification) -> list[str]:
+    def describe(self, spec: Specification, source: Source) -> list[str]:
         """Sentences for the methods paragraph."""
 
     def why_not_uniform(self, spec: Specification) -> str | None:

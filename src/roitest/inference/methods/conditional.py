@@ -3,103 +3,130 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 
-from roitest.arrays import Bools
-from roitest.inference.effect import Effect
+from roitest.arrays import Floats
+from roitest.errors import OptionError
+from roitest.frontend.sources import Source
+from roitest.hypotheses.parts import Part
+from roitest.inference.choosing import connected_route
+from roitest.inference.effect import ConditionalEffect
 from roitest.inference.gaussian import GaussianNull
 from roitest.inference.methods.base import Method
-from roitest.inference.proofs import Line, Proof, SavedProof
 from roitest.inference.result import Result
+from roitest.inference.routes import Line, Route
 from roitest.inference.specification import Specification
 from roitest.inference.subject import Subject
-from roitest.inference.ties import tie_note
-from roitest.stats.pvalues import Question, Tolerance, Truncation
+from roitest.stats.pvalues import Tolerance
 
-# The search adds up the same masses in another order, so its log p can differ from ours by this.
-ROUNDING = 1e-11
-
-_SELECTIVE = (
+SELECTIVE = (
     "selective inference (Duy, Iwazaki and Takeuchi, NeurIPS 2022), conditioning on the selected "
     "region"
 )
+PIECE = (
+    "and on the connected piece of the truncation set that holds the statistic, which was either "
+    "proven or sampled on a lattice that was conditioned on too"
+)
 _EARLY_NOTE = "The search stopped once the decision at {:g} was certain: p is an upper bound."
+
+
+def conditional_test(
+    subject: Subject, null: GaussianNull, route: Route, part: Part, tolerance: Tolerance
+) -> Result:
+    if (measured := null.measure(part)) is None:
+        return null.untested(part)
+    spec, question = subject.spec, null.question(measured)
+    heading = null.direction(measured) if spec.lesions is None else partial(_heading, null, part)
+    alone = part.region if part.is_alone else None
+    line = Line(subject.frame.pixels, question.statistic, heading, alone)
+    known, saved, obstacle, tie = route.find(line, question, tolerance)
+    bounds = known.log_bounds(question)
+    is_complete = known.is_close_enough(bounds, tolerance)
+    note = tie or (None if is_complete else obstacle)
+    if is_complete and not known.is_close_enough(bounds, Tolerance(spec.rtol, spec.atol)):
+        note = note or _EARLY_NOTE.format(spec.alpha)
+    return null.result(
+        part,
+        measured,
+        (bounds[0], 0.0) if tie else bounds,
+        status="ok" if is_complete or tie else "incomplete",
+        truncation=known.inside,
+        undecided=known.undecided,
+        search=route.name,
+        passes=known.passes,
+        notes=(note,) if note else (),
+        _effect=None if tie else ConditionalEffect(line.statistic, known, saved),
+    )
+
+
+def _heading(null: GaussianNull, part: Part) -> Floats:
+    if (measured := null.measure(part)) is None:
+        raise OptionError("The contrast no longer gives the weights that were tested.")
+    return null.direction(measured)
+
+
+def _describe_stop(spec: Specification) -> str:
+    goal = f"a relative {spec.rtol:g}" + f" plus an absolute {spec.atol:g}" * bool(spec.atol)
+    early = f", or once the decision at {spec.alpha:g} was certain" if spec.alpha else ""
+    limit = "" if spec.time_limit is None else f", or after {spec.time_limit:g} s"
+    return f"Each is an upper bound from a search that stopped within {goal}{early}{limit}."
 
 
 class _Conditional(Method):
     needs_proof = True
 
     @abstractmethod
-    def find(self, proof: Proof, question: Question, tolerance: Tolerance) -> Truncation:
-        """As much of the truncation set as the tolerance needs."""
+    def route(self, subject: Subject) -> Route: ...
 
-    def saved(self, subject: Subject, line: Line, alone: Bools | None) -> SavedProof | None:
-        """To find more of it later, if there is more."""
-        return None
-
-    def run(self, subject: Subject) -> Iterator[Result]:
-        scorer, null = subject.selector.engine(), GaussianNull(subject)
-        marking = subject.selector.select.select(scorer, subject.mask)
-        for part in subject.parts(marking):
-            if (measured := null.measure(part)) is None:
-                yield null.untested(part)
-                continue
-            spec, question = subject.spec, null.question(measured)
-            line = Line(subject.frame.pixels, measured.direction, question.statistic)
-            alone, tolerance = part.region if part.is_alone else None, spec.tolerance(part.family)
-            proof = Proof(marking, line, subject.watch, alone)
-            known = self.find(proof, question, tolerance)
-            effect = Effect(line.statistic, known, self.saved(subject, line, alone))
-            lower, upper = known.log_bounds(question)
-            is_complete = tolerance.is_met(lower, upper - ROUNDING)
-            is_close = Tolerance(spec.rtol, spec.atol).is_met(lower, upper - ROUNDING)
-            notes = (_EARLY_NOTE.format(spec.alpha),) if is_complete and not is_close else ()
-            if (tie := tie_note(proof.marking, line, known)) is not None:
-                upper, is_complete, notes = 0.0, True, (tie,)
-            yield null.result(
-                part,
-                measured,
-                known,
-                (lower, upper),
-                status="ok" if is_complete else "incomplete",
-                notes=notes,
-                naive_pvalue=question.naive_pvalue(),
-                _effect=None if tie else effect,
-            )
-
-
-@dataclass(frozen=True)
-class Searched(_Conditional):
-    connected: bool
-    """Use only the piece of the truncation set that holds the image."""
-
-    def find(self, proof: Proof, question: Question, tolerance: Tolerance) -> Truncation:
-        return proof.search(self.connected, lambda search: search.refine(question, tolerance))
-
-    def saved(self, subject: Subject, line: Line, alone: Bools | None) -> SavedProof:
-        return SavedProof.of(subject, line, alone, self.connected)
-
-    def describe(self, spec: Specification) -> list[str]:
-        piece = " and on the connected piece of the truncation set that holds the statistic"
-        absolute = f" plus an absolute {spec.atol:g}" if spec.atol else ""
-        early = f", or once the decision at {spec.alpha:g} was certain" if spec.alpha else ""
-        limit = "" if spec.time_limit is None else f", or after {spec.time_limit:g} s"
-        return [
-            f"P-values were computed by {_SELECTIVE}{piece * self.connected}.",
-            "Each p-value is an upper bound from a search that stopped within a relative "
-            f"{spec.rtol:g}{absolute} of the exact value{early}{limit}.",
-        ]
+    def run(self, subject: Subject) -> list[Result]:
+        null, route, results = GaussianNull(subject), self.route(subject), []
+        parts = subject.parts(route.marking)
+        for index, part in enumerate(parts):
+            subject.watch.begin_part(index, len(parts))
+            tolerance = subject.spec.tolerance(part.family)
+            results.append(conditional_test(subject, null, route, part, tolerance))
+        return results
 
     def why_not_uniform(self, spec: Specification) -> str | None:
         early = "Searches stopped early, so the p-values are upper bounds and not uniform."
         return early if spec.alpha else None
 
 
-class OverConditioned(_Conditional):
-    def find(self, proof: Proof, question: Question, tolerance: Tolerance) -> Truncation:
-        return proof.linear_piece()
+class Exact(_Conditional):
+    def route(self, subject: Subject) -> Route:
+        from roitest.inference.proofs import EngineRoute
 
-    def describe(self, spec: Specification) -> list[str]:
+        return EngineRoute(subject, connected=False)
+
+    def describe(self, spec: Specification, source: Source) -> list[str]:
+        return [
+            f"P-values were computed by {SELECTIVE}.", _describe_stop(spec)
+        ]
+
+
+class Connected(_Conditional):
+    needs_proof = False
+    options = ("search",)
+
+    def route(self, subject: Subject) -> Route:
+        return connected_route(subject)
+
+    def describe(self, spec: Specification, source: Source) -> list[str]:
+        return [
+            f"P-values were computed by {SELECTIVE} {PIECE}.",
+            _describe_stop(spec),
+        ]
+
+
+class OverConditioned(_Conditional):
+    def route(self, subject: Subject) -> Route:
+        from roitest.inference.proofs import LinearPieceRoute
+
+        return LinearPieceRoute(subject, connected=True)
+
+    def describe(self, spec: Specification, source: Source) -> list[str]:
         piece = "and on the linear piece of the network"
-        return [f"P-values were computed by over-conditioned {_SELECTIVE} {piece}."]
+        return [f"P-values were computed by over-conditioned {SELECTIVE} {piece}."]
+
+    def why_not_uniform(self, spec: Specification) -> None:
+        return None

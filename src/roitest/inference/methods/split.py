@@ -7,17 +7,19 @@ select nothing, so they are not split.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from roitest.arrays import Bools
-from roitest.inference.effect import Effect
+from roitest.frontend.sources import Source
+from roitest.hypotheses.parts import Part
+from roitest.inference.effect import ConditionalEffect
 from roitest.inference.gaussian import GaussianNull
 from roitest.inference.methods.base import Method
 from roitest.inference.randomness import generator_for
 from roitest.inference.result import Result
 from roitest.inference.specification import Specification
+from roitest.inference.statistic import applied
 from roitest.inference.subject import Subject
 from roitest.stats.pvalues import Truncation
 
@@ -34,19 +36,23 @@ _UPSET_NOTE = (
 
 
 class Split(Method):
-    def run(self, subject: Subject) -> Iterator[Result]:
-        null, pixels, gamma = GaussianNull(subject), subject.frame.pixels, subject.spec.gamma
+    options = ("gamma",)
+
+    def run(self, subject: Subject) -> list[Result]:
+        null, pixels, gamma = GaussianNull(subject), subject.frame.pixels, _gamma(subject.spec)
         rng, seed = generator_for(pixels, subject.spec.rng)
         own_region, draw = subject.selector.plain.region, null.noise.draw(rng, pixels.shape)
         marking = subject.selector.mark(pixels + gamma * draw)
         if (dice := _dice(marking.region, own_region)) < LOW_DICE:
             subject.notes.append(_UPSET_NOTE)
-        for part in subject.parts(marking):
+
+        def test(part: Part) -> Result:
             if (plain := null.measure(part)) is None:
-                yield null.untested(part, seed=seed, dice=dice)
-                continue
+                return null.untested(part, seed=seed, dice=dice)
+            shared = null.once(plain.weights.shared, "draw", lambda patch: applied(patch, draw))
+            drawn = applied(plain.weights.own, draw) + (shared or 0.0)
             measured = plain._replace(
-                statistic=plain.statistic - float(np.vdot(plain.weights, draw)) / gamma,
+                statistic=plain.statistic - drawn / gamma,
                 image_variance=plain.image_variance * (1 + 1 / gamma**2),
             )
             question, naive = null.question(measured), null.question(plain)
@@ -55,25 +61,30 @@ class Split(Method):
             is_unsupported = (
                 bounds[1] < math.log(0.05) and side * (naive.statistic - naive.mean) < 1
             )
-            yield null.result(
+            return null.result(
                 part,
                 measured,
-                _WHOLE_LINE,
                 bounds,
-                status="ok",
+                truncation=_WHOLE_LINE.inside,
                 notes=(_UNSUPPORTED_NOTE,) if is_unsupported else (),
                 naive_pvalue=naive.naive_pvalue(),
                 seed=seed,
                 dice=dice,
-                _effect=Effect(question.statistic, _WHOLE_LINE),
+                _effect=ConditionalEffect(question.statistic, _WHOLE_LINE),
             )
 
-    def describe(self, spec: Specification) -> list[str]:
+        return list(map(test, subject.parts(marking)))
+
+    def describe(self, spec: Specification, source: Source) -> list[str]:
         return [
             "Each image was split into two independent copies by adding and subtracting Gaussian "
-            f"noise (γ = {spec.gamma:g}); the region was selected on one copy and tested on the "
+            f"noise (γ = {_gamma(spec):g}); the region was selected on one copy and tested on the "
             "other by a z-test."
         ]
+
+
+def _gamma(spec: Specification) -> float:
+    return 0.5 if spec.gamma is None else spec.gamma
 
 
 def _dice(first: Bools, second: Bools) -> float:

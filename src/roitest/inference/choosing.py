@@ -1,0 +1,45 @@
+"""The engine or the lattice? The choice rests on the model and the image's size alone."""
+
+from __future__ import annotations
+
+from roitest.errors import LimitError, ModelError
+from roitest.frontend.footprint import footprint
+from roitest.frontend.model import Model
+from roitest.frontend.network import Network
+from roitest.inference.routes import Route
+from roitest.inference.subject import Subject
+from roitest.inference.walking import LatticeRoute
+
+# Past these, the engine's bounds or its set-up cost more than the lattice's forward passes.
+MOST_DEPTH = 6
+MOST_BYTES = 100_000_000
+
+
+def connected_route(subject: Subject) -> Route:
+    search = subject.spec.search
+    if search == "lattice" or (search == "auto" and not _suits_engine(subject)):
+        return LatticeRoute(subject)
+    from roitest.inference.proofs import EngineRoute
+
+    try:
+        return EngineRoute(subject, connected=True)
+    except (ModelError, LimitError):  # a refusal that shows only once the graph is built
+        if search == "engine":
+            raise
+        return LatticeRoute(subject)
+
+
+def _suits_engine(subject: Subject) -> bool:
+    selector, shape = subject.selector, subject.frame.pixels.shape
+    model, network = selector.source, selector.runner
+    if not (isinstance(model, Model) and isinstance(network, Network)) or network.support.problems:
+        return False
+    if not selector.select.is_local:
+        return False
+
+    def judge() -> bool:
+        cost = footprint(network, shape)
+        is_plain = cost.is_piecewise_linear and not cost.has_global_layers
+        return is_plain and cost.depth <= MOST_DEPTH and cost.bytes <= MOST_BYTES
+
+    return network.remembered(("suits the engine", shape), judge)

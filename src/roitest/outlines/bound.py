@@ -13,9 +13,8 @@ from roitest.outlines import pieces
 from roitest.outlines.fields import field_of
 from roitest.outlines.pieces import Measure, Piece
 from roitest.outlines.store import table_of
-from roitest.outlines.tables import Table
+from roitest.outlines.tables import Table, counts_of, lowest_toll
 from roitest.outlines.tails import log_pvalue, margin
-from roitest.outlines.windows import window_sides
 from roitest.stats.noise import NoiseModel
 from roitest.stats.patches import Patch
 
@@ -43,7 +42,6 @@ class OutlineBound:
         keep: bool = True,
     ) -> None:
         self._field = field_of(noises, channels, shape)
-        self._sides = window_sides(self._field.grid)
         self._keep = keep
 
     def measure(self, patch: Patch) -> Measure:
@@ -59,20 +57,33 @@ class OutlineBound:
         return pieces.measure(weights * field.scale(patch.box), corner, field.grid)
 
     def allowance(self, *parts: Measure) -> float:
-        """For the sum of patches that share no pixel, in the statistic's units."""
-        if not (every := [piece for part in parts for piece in part]):
-            return 0.0
-        return min(self._cost(pieces.joined(every)), sum(map(self._cost, every)))
+        """For the sum of these patches, in the statistic's units. It loads or builds the table."""
+        cost = sum(self._cost(piece) for part in parts for piece in part)
+        return max(cost, self.least_allowance(*parts))
 
     def least_allowance(self, *parts: Measure) -> float:
         """At most the allowance, and found without the table."""
-        return 0.0
+        if not self._field.is_standardised:
+            return 0.0
+        toll = lowest_toll(self._field.grid)
+        # Even weights that were fixed in advance are allowed about two standard errors.
+        return math.fsum(
+            toll * piece.outline + 1.5 * math.sqrt(piece.mass) * math.sqrt(piece.peak)
+            for part in parts
+            for piece in part
+        )
 
     def _cost(self, piece: Piece) -> float:
-        tolls, distances = self._table
-        in_window = distances[:, self._sides.searchsorted(piece.side)]
-        return float((tolls * piece.outline + in_window * math.sqrt(piece.energy)).min())
+        tolls, totals = self._table
+        # The piece is this height times a blend of sets of at most `count` pixels.
+        heights = np.maximum(piece.peak, piece.mass / self._counts)
+        residual = (heights * totals[:, piece.window]).min(axis=1)
+        return float((tolls * piece.outline + residual).min())
 
     @functools.cached_property
     def _table(self) -> Table:
         return table_of(self._field, self._keep)
+
+    @functools.cached_property
+    def _counts(self) -> Floats:
+        return counts_of(self._field)

@@ -6,25 +6,26 @@ larger than the truth, and its grid larger than the image: both only add to the 
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from roitest.arrays import Array, Floats, Shape
 from roitest.caching import RecentItems
-from roitest.errors import NoiseError
-from roitest.stats.fields import Embedding, Separable, Stationary, embed, filtered, lags_within
+from roitest.outlines.sampling import checked_draw, require_faithful_draws
+from roitest.stats.fields import Separable, Stationary, embed, filtered
 from roitest.stats.noise import IndependentNoise, NoiseModel
 
 Parts: TypeAlias = Sequence[tuple[NoiseModel, float]]
 Box: TypeAlias = tuple[slice, ...]
 
-_FIELDS = RecentItems(4)
+# Models whose variance we can read pixel by pixel, and which never change. Subclasses may differ.
+_STRUCTURED = (IndependentNoise, Stationary, Separable)
+_NAMES = RecentItems(8)
 
 
 class Field(ABC):
@@ -38,14 +39,13 @@ class Field(ABC):
         self.layers = shape[0] if channels is None else 1
         self.grid = bucket(shape[1:])
 
-    @property
+    @abstractmethod
+    def draws(self, rng: np.random.Generator) -> Iterator[Floats]:
+        """Independent samples without end, each as layers × grid."""
+
     @abstractmethod
     def name(self) -> str:
         """Fields of one name, grid and number of layers give the same draws."""
-
-    @abstractmethod
-    def draw(self, rng: np.random.Generator) -> Floats:
-        """One sample, as layers × grid."""
 
     def scale(self, box: Box) -> Floats | float:
         """It broadcasts against layers × box."""
@@ -69,37 +69,38 @@ class Field(ABC):
 
 
 class WhiteField(Field):
-    name = "white"
+    def draws(self, rng: np.random.Generator) -> Iterator[Floats]:
+        while True:
+            yield rng.standard_normal((self.layers, *self.grid))
 
-    def draw(self, rng: np.random.Generator) -> Floats:
-        return rng.standard_normal((self.layers, *self.grid))
+    def name(self) -> str:
+        return "white"
 
 
 class KernelField(Field):
     """Stationary parts that keep the same proportions everywhere, so that their kernels add."""
 
-    @functools.cached_property
+    def draws(self, rng: np.random.Generator) -> Iterator[Floats]:
+        kernel = self._correlation().astype(np.float64)
+        embedding = embed(kernel, self.grid)
+        # Raising a spectrum only adds noise. The second term makes up for the kernel's rounding.
+        gains = np.sqrt(embedding.spectrum.clip(0) + 2**-23 * np.abs(kernel).sum())
+        while True:
+            yield filtered(embedding, gains, rng.standard_normal((self.layers, *embedding.grid)))
+
+    def name(self) -> str:
+        return _remembered_name(self, self._correlation)
+
     def _correlation(self) -> Array:
         """Rounded to float32, so that the noise's level leaves no trace in the name."""
         corner = tuple(slice(0, 1) for _ in self.grid)
-        kernels = [_correlation(model, self.grid) for model, _ in self.parts]
+        kernels = [_correlation_of(model, self.grid) for model, _ in self.parts]
         total = np.zeros(np.max([kernel.shape for kernel in kernels], axis=0))
         for (model, factor), kernel in zip(self.parts, kernels, strict=True):
             gaps = np.subtract(total.shape, kernel.shape) // 2
             share = factor * np.sum(self._variance(model, corner))
             total += share * np.pad(kernel, gaps[:, None])
         return (total / (total.max() or 1.0)).astype(np.float32)
-
-    @functools.cached_property
-    def name(self) -> str:
-        return _digest(self._correlation)
-
-    def draw(self, rng: np.random.Generator) -> Floats:
-        kernel = self._correlation.astype(np.float64)
-        embedding: Embedding = embed(kernel, self.grid)
-        # Raising a spectrum only adds noise. The second term makes up for the rounding.
-        gains = np.sqrt(embedding.spectrum.clip(0) + 2**-23 * np.abs(kernel).sum())
-        return filtered(embedding, gains, rng.standard_normal((self.layers, *embedding.grid)))
 
 
 class DrawnField(Field):
@@ -113,20 +114,25 @@ class DrawnField(Field):
     def scale(self, box: Box) -> Floats | float:
         return super().scale(box) if self.is_standardised else 1.0
 
-    @functools.cached_property
+    def draws(self, rng: np.random.Generator) -> Iterator[Floats]:
+        for model, _ in self.parts:
+            require_faithful_draws(model, self.shape)
+        while True:
+            yield self._draw(rng)
+
     def name(self) -> str:
         # A draw is a linear map of random numbers, so two maps that differ give different draws.
-        return _digest(self.draw(np.random.default_rng(0)))
+        # With the product, a model whose `times` has changed gets its draws checked again.
+        def behaviour() -> Array:
+            products = [_product(model, self.shape) for model, _ in self.parts]
+            return np.concatenate([self._draw(np.random.default_rng(0)), *products])
 
-    def draw(self, rng: np.random.Generator) -> Floats:
+        return _remembered_name(self, behaviour)
+
+    def _draw(self, rng: np.random.Generator) -> Floats:
         total = np.zeros((self.layers, *self.grid))
         for model, factor in self.parts:
-            sample = np.asarray(model.draw(rng, self.shape))
-            if sample.shape != self.shape or not np.isfinite(sample).all():
-                raise NoiseError(
-                    f"{type(model).__name__}.draw must return finite numbers in the shape that it "
-                    f"is given, {self.shape}."
-                )
+            sample = checked_draw(model, rng, self.shape)
             if self.channels is not None:
                 sample = np.tensordot(self.channels, sample, 1)
             total += math.sqrt(factor) * sample
@@ -134,69 +140,65 @@ class DrawnField(Field):
         return total / np.where(scale > 0, scale, 1.0)
 
 
-_STRUCTURED = (IndependentNoise, Stationary, Separable)
-
-
 def field_of(noises: Parts, channels: Floats | None, shape: Shape) -> Field:
+    """The kind of field whose table serves the most other noise."""
     parts = [(model, float(factor)) for model, factor in noises if factor != 0]
-    if all(_is_white(model, channels) for model, _ in parts):
-        return WhiteField(parts, channels, shape)
-    kind = KernelField if _kernels_add(parts, channels) else DrawnField
-    if not all(type(model).__module__.startswith("roitest.stats.") for model, _ in parts):
-        return kind(parts, channels, shape)  # a user's model may have changed since the last call
-    # Keeping the field keeps its name, which is slow to find. It also keeps its models' ids taken.
-    models = tuple((_identity(model), factor) for model, factor in parts)
-    key = (models, None if channels is None else tuple(channels), shape)
-    return _FIELDS.get(key, lambda: kind(parts, channels, shape))
+    models = [model for model, _ in parts]
+    if all(_is_kernel_times_scale(model, channels) for model in models):
+        if not any(isinstance(model, Stationary) and model.kernel.size > 1 for model in models):
+            return WhiteField(parts, channels, shape)
+        if all(_map_of(model) is _map_of(models[0]) for model in models):
+            return KernelField(parts, channels, shape)
+    return DrawnField(parts, channels, shape)
 
 
 def bucket(space: Shape) -> Shape:
     """A grid that serves images of similar sizes, where a table takes long enough to matter."""
     if math.prod(space) <= 2**16:
         return space
+    # Four sizes to each doubling. Padding a short axis would give a contrast a large new face.
     steps = [1 if length <= 32 else 2 ** (length.bit_length() - 3) for length in space]
     return tuple(-(-length // step) * step for length, step in zip(space, steps, strict=True))
 
 
-def _has_independent_layers(model: NoiseModel, channels: Floats | None) -> bool:
+def _is_kernel_times_scale(model: NoiseModel, channels: Floats | None) -> bool:
+    """Whether that describes each layer, and the layers are independent."""
     if type(model) is Stationary:
         return channels is not None or model.channels is None or len(model.channels) == 1
     return type(model) is IndependentNoise
 
 
-def _is_white(model: NoiseModel, channels: Floats | None) -> bool:
-    has_lags = isinstance(model, Stationary) and model.kernel.size > 1
-    return _has_independent_layers(model, channels) and not has_lags
+def _map_of(model: NoiseModel) -> Floats | None:
+    """The array by which the model's level differs between pixels or channels, if it does."""
+    assert isinstance(model, Stationary | IndependentNoise)
+    level = model.scale if isinstance(model, Stationary) else model.variance
+    return level if isinstance(level, np.ndarray) and level.size > 1 else None
 
 
-def _kernels_add(parts: Parts, channels: Floats | None) -> bool:
-    if not all(_has_independent_layers(model, channels) for model, _ in parts):
-        return False
-    maps = [_varying_level(model, channels) for model, _ in parts]
-    if all(each is None for each in maps):
-        return True
-    # A map of variances is no map of scales, but then not every part has a kernel either.
-    return all(each is maps[0] for each in maps)
-
-
-def _varying_level(model: NoiseModel, channels: Floats | None) -> object | None:
-    """The array by which the model's level differs between pixels or layers, if it does."""
+def _correlation_of(model: NoiseModel, grid: Shape) -> Floats:
     if isinstance(model, Stationary):
-        return model.scale if np.size(model.scale) > 1 else None  # type: ignore[arg-type]
-    assert isinstance(model, IndependentNoise)
-    return model.variance if np.size(model.variance) > 1 else None
-
-
-def _correlation(model: NoiseModel, grid: Shape) -> Floats:
-    if isinstance(model, Stationary):
-        return lags_within(model.kernel, grid) / model.variance
+        return model.kernel / model.variance
     return np.ones([1] * len(grid))
 
 
-def _identity(model: NoiseModel) -> Hashable:
-    if isinstance(model, IndependentNoise) and isinstance(model.variance, float):
-        return model.variance
-    return model
+def _remembered_name(field: Field, behaviour: Callable[[], Array]) -> str:
+    """A digest of the behaviour, which is not worked out again for the models met last."""
+    models = tuple((_identity(model, field.shape), factor) for model, factor in field.parts)
+    key = (models, None if field.channels is None else tuple(field.channels), field.shape)
+    # The models are kept with it, so that no others can take their ids.
+    return _NAMES.get(key, lambda: (_digest(behaviour()), field.parts))[0]
+
+
+def _identity(model: NoiseModel, shape: Shape) -> Hashable:
+    if type(model) is IndependentNoise and isinstance(model.variance, float):
+        return "variance", model.variance
+    if type(model) in _STRUCTURED:
+        return id(model)
+    return id(model), _digest(_product(model, shape))  # it may have changed since the last call
+
+
+def _product(model: NoiseModel, shape: Shape) -> Floats:
+    return model.times(np.random.default_rng(1).standard_normal(shape))
 
 
 def _digest(values: Array) -> str:

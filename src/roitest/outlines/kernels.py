@@ -1,6 +1,6 @@
 """The compiled loops. An image is rows × the last axis, so one kernel serves any number of axes.
 
-Arguments of both kernels:
+Arguments that recur:
     flux: axes × rows × columns. What flows from each pixel to its next neighbour along each axis;
         the last entry is along the rows. It stays zero where there is no neighbour.
     following: rows × (axes − 1). The row that holds those neighbours, or −1 at the image's edge.
@@ -64,37 +64,54 @@ def relax(
 
 
 @_compiled
-def add_energy(
+def add_overshoots(
     noise: Floats,
     flux: Array,
     preceding: Indices,
+    levels: Floats,
     tile_rows: Indices,
-    tile: int,
-    left: Floats,
-    energy: Floats,
+    tile_columns: Indices,
+    residual: Floats,
+    sums: Floats,
 ) -> None:
-    """Add the squares of what the flux leaves of the noise to `energy`, tile by tile.
+    """Add up, tile by tile, how far the residual rises above each level and falls below −level.
 
-    It starts again from the noise, in float64, so the solver's rounding cannot shorten a distance.
-    `preceding` is the converse of `following`, `tile_rows` gives each row's row in `energy`, `tile`
-    is a tile's side, and `left` is room for one row.
+    The residual is found again from the noise, in float64, so that none is lost in rounding.
+
+    Args:
+        preceding: The converse of `following`.
+        levels: None is negative.
+        tile_rows, tile_columns: For each row and column of the image, its place in `sums`.
+        residual: Room for one row.
+        sums: Rows of tiles × columns of tiles × (rises, falls) × levels.
     """
     rows, columns = noise.shape
     last = preceding.shape[1]
     for row in range(rows):
-        left[0] = noise[row, 0]
+        residual[0] = noise[row, 0]
         for i in range(columns - 1):
-            left[i + 1] = noise[row, i + 1] + flux[last, row, i]
+            residual[i + 1] = noise[row, i + 1] + flux[last, row, i]
         for axis in range(last + 1):
             for i in range(columns):
-                left[i] -= flux[axis, row, i]
+                residual[i] -= flux[axis, row, i]
             if axis < last and preceding[row, axis] >= 0:
                 inflow = flux[axis, preceding[row, axis]]
                 for i in range(columns):
-                    left[i] += inflow[i]
-        sums = energy[tile_rows[row]]
-        for column in range(len(sums)):
-            pixels, total = left[column * tile : (column + 1) * tile], 0.0
-            for i in range(len(pixels)):
-                total += pixels[i] * pixels[i]
-            sums[column] += total
+                    residual[i] += inflow[i]
+        tiles = sums[tile_rows[row]]
+        for i in range(columns):
+            size, tile = abs(residual[i]), tiles[tile_columns[i], int(residual[i] < 0)]
+            for level in range(len(levels)):
+                tile[level] += max(size - levels[level], 0.0)
+
+
+@_compiled
+def add_runs(values: Floats, span: int, step: int, sums: Floats) -> None:
+    """Along the middle of three axes, add up runs of `span` values that start `step` apart."""
+    for outer in range(sums.shape[0]):
+        for run in range(sums.shape[1]):
+            total = sums[outer, run]
+            for place in range(run * step, min(run * step + span, values.shape[1])):
+                terms = values[outer, place]
+                for i in range(len(total)):
+                    total[i] += terms[i]

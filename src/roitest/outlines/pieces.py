@@ -1,33 +1,30 @@
-"""Cuts weights into pieces, and measures each: all that an allowance needs to know of them."""
+"""Cuts weights into their positive and negative pieces, and measures each."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from roitest.arrays import Floats, Shape
-from roitest.outlines.windows import TILE
+from roitest.arrays import Bools, Floats, Shape
+from roitest.outlines.windows import smallest_window
 
 
 class Piece(NamedTuple):
+    """All that an allowance needs to know about weights of one sign."""
+
     outline: float
     """The sum of absolute differences between neighbours."""
-    energy: float
-    """The sum of squares."""
-    first: Shape
-    """The first tile that it touches, along each axis."""
-    last: Shape
-
-    @property
-    def side(self) -> int:
-        """Of the smallest window that holds it, in tiles."""
-        return max(last - first for first, last in zip(self.first, self.last, strict=True)) + 1
+    mass: float
+    """The sum of absolute values."""
+    peak: float
+    """The largest absolute value."""
+    window: int
+    """The number of the smallest window that holds the piece."""
 
 
 Measure: TypeAlias = tuple[Piece, ...]
-"""Pieces that share no pixel, and add up to the weights."""
+"""Pieces that add up to the weights."""
 
 
 def measure(weights: Floats, corner: Shape, grid: Shape) -> Measure:
@@ -36,26 +33,21 @@ def measure(weights: Floats, corner: Shape, grid: Shape) -> Measure:
     return tuple(_piece(weights, sign, corner, grid) for sign in signs if sign.any())
 
 
-def joined(pieces: Sequence[Piece]) -> Piece:
-    """Their sum, whose outline is no longer than all of theirs."""
-    outlines, energies, firsts, lasts = zip(*pieces, strict=True)
-    first, last = map(min, zip(*firsts, strict=True)), map(max, zip(*lasts, strict=True))
-    return Piece(sum(outlines), sum(energies), tuple(first), tuple(last))
-
-
-def _piece(weights, chosen, corner: Shape, grid: Shape) -> Piece:
+def _piece(weights: Floats, chosen: Bools, corner: Shape, grid: Shape) -> Piece:
     axes = range(1, weights.ndim)
     spans = [np.flatnonzero(chosen.any(tuple({0, *axes} - {axis}))) for axis in axes]
+    first = tuple(start + int(span[0]) for start, span in zip(corner, spans, strict=True))
+    last = tuple(start + int(span[-1]) for start, span in zip(corner, spans, strict=True))
     box = (slice(None), *(slice(span[0], span[-1] + 1) for span in spans))
-    values = weights[box] * chosen[box]
-    first = [start + int(span[0]) for start, span in zip(corner, spans, strict=True)]
-    last = [start + int(span[-1]) for start, span in zip(corner, spans, strict=True)]
+    sizes = np.abs(weights[box])
+    sizes *= chosen[box]
     outline = 0.0
     for axis, low, high, length in zip(axes, first, last, grid, strict=True):
-        steps = np.diff(values, axis=axis)
+        steps = np.diff(sizes, axis=axis)
         outline += np.abs(steps, out=steps).sum()
         # The weights drop to zero at the box's faces, unless the grid ends there.
-        outline += (low > 0) * np.abs(values.take(0, axis)).sum()
-        outline += (high < length - 1) * np.abs(values.take(-1, axis)).sum()
-    tiles = (tuple(place // TILE for place in places) for places in (first, last))
-    return Piece(float(outline), float(np.vdot(values, values)), *tiles)
+        outline += (low > 0) * sizes.take(0, axis).sum()
+        outline += (high < length - 1) * sizes.take(-1, axis).sum()
+    return Piece(
+        float(outline), float(sizes.sum()), float(sizes.max()), smallest_window(first, last)
+    )

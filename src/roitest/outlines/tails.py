@@ -7,7 +7,7 @@ import numpy as np
 
 from roitest.arrays import Floats
 
-DRAWS = 8
+DRAWS = 20
 """Noise images that are ranked for a table."""
 
 # The trapezoid rule is exact to rounding for a smooth bell, in steps well under its width.

@@ -1,37 +1,28 @@
-"""Windows: cubes of whole tiles, in a few sizes and at every position in the grid."""
+"""Windows: cubes that are 4 or 6 tiles wide, at every tile of the grid. Then the tiles double."""
 
-import numpy as np
+import itertools
+from collections.abc import Iterator
 
-from roitest.arrays import Floats, Indices, Shape
+from roitest.arrays import Shape
 
 TILE = 4
-"""A tile's side, in pixels."""
+"""The smallest tile's side, in pixels."""
+
+
+def window_sizes() -> Iterator[tuple[int, int]]:
+    """Without end, and from the smallest: a tile's side in pixels, and the window's in tiles."""
+    return ((TILE << doublings, span) for doublings in itertools.count() for span in (4, 6))
+
+
+def smallest_window(first: Shape, last: Shape) -> int:
+    """The number of the first size of window that holds the box between these two pixels."""
+    sides = list(zip(first, last, strict=True))
+    return next(
+        number
+        for number, (tile, span) in enumerate(window_sizes())
+        if all(high // tile - low // tile < span for low, high in sides)
+    )
 
 
 def tiles_of(grid: Shape) -> Shape:
     return tuple(-(-length // TILE) for length in grid)
-
-
-def window_sides(grid: Shape) -> Indices:
-    """In tiles: 2, 3, 4, 6, 8, 12 and so on. The last window is the whole grid."""
-    longest = max(tiles_of(grid))
-    sides = [side << shift for shift in range(longest.bit_length()) for side in (2, 3)]
-    return np.array([*(side for side in sides if side < longest), longest])
-
-
-def largest_norms(energy: Floats, sides: Indices) -> Floats:
-    """The residual's norm in its worst window: tolls × sides, from squares as tolls × tiles."""
-    axes = tuple(range(1, energy.ndim))
-    totals = np.zeros((len(energy), *(length + 1 for length in energy.shape[1:])))
-    totals[:, *(slice(1, None) for _ in axes)] = energy
-    for axis in axes:
-        np.cumsum(totals, axis, out=totals)
-    largest = np.empty((len(energy), len(sides)))
-    for column, side in enumerate(sides):
-        sums = totals
-        for axis in axes:
-            before, span = (slice(None),) * axis, min(side, energy.shape[axis])
-            sums = sums[*before, span:] - sums[*before, :-span]
-        largest[:, column] = sums.max(axes)
-    # The second term is more than rounding can take from a difference of running totals.
-    return np.sqrt(largest + 1e-9 * energy.sum(axes)[:, None])

@@ -226,7 +226,7 @@ class Stationary(_Field):
         space, known = weights.shape[1:], self._embedding
         if self.kernel.size == 1 or (known is not None and known.space == space):
             return self._spatial_times(weights)
-        return _toeplitz_times(embed(lags_within(self.kernel, space), space), weights)
+        return _toeplitz_times(embed(_lags_within(self.kernel, space), space), weights)
 
     def _embedded(self, space: Shape) -> Embedding:
         embedding = self._embedding
@@ -239,7 +239,7 @@ class Stationary(_Field):
         return embedding
 
 
-def lags_within(kernel: Floats, space: Shape) -> Floats:
+def _lags_within(kernel: Floats, space: Shape) -> Floats:
     """The kernel without the offsets that no two pixels of such an image have."""
     spare = [max(length // 2 - (n - 1), 0) for length, n in zip(kernel.shape, space, strict=True)]
     return kernel[*(slice(cut, -cut or None) for cut in spare)]

@@ -21,7 +21,7 @@ class Patch(NamedTuple):
         """The weights as channels × box."""
         if self.channels is None:
             return self.values
-        return np.multiply.outer(self.channels, self.values[0])
+        return np.asarray(np.multiply.outer(self.channels, self.values[0]))
 
     def dense(self, shape: Shape) -> Floats:
         """The weights as channels × space."""

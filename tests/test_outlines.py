@@ -131,7 +131,7 @@ def allowance(noises, shape=(1, 12, 12), keep=True):
 # The tail
 
 
-@pytest.mark.parametrize("excess", [1e-9, 0.5, 2, 7, 40, 300, 1000])
+@pytest.mark.parametrize("excess", [1e-9, 1.5, 1.8, 3, 7, 40, 300, 1000])
 def test_the_tail_agrees_with_mpmath(excess):
     def log_density(z):  # of the largest draw being z, and Z₀ far enough above it
         below, above = mpmath.ncdf(z), mpmath.ncdf(-z - excess)
@@ -140,13 +140,14 @@ def test_the_tail_agrees_with_mpmath(excess):
     middle = -excess / (DRAWS + 1)
     peak, points = log_density(middle), middle + np.linspace(-4, 8, 7)
     area = mpmath.quad(lambda z: mpmath.exp(log_density(z) - peak), points, method="gauss-legendre")
-    assert log_pvalue(excess) == pytest.approx(float(peak + mpmath.log(area)), abs=1e-7)
+    expected = max(peak + mpmath.log(area), mpmath.log(mpmath.ncdf(0.55 - 2.2 * excess)))
+    assert log_pvalue(excess) == pytest.approx(float(expected), abs=1e-7)
 
 
 def test_the_margin_inverts_the_tail():
-    for tail in (0.04, 5e-4, 1e-300):
+    for tail in (0.5, 0.04, 5e-4, 1e-300):
         assert log_pvalue(margin(tail)) == pytest.approx(math.log(tail))
-    assert margin(0.5) == margin(1 / (DRAWS + 1)) == 0
+    assert margin(0.8) == margin(1) == 0
     assert log_pvalue(0) == log_pvalue(-3) == log_pvalue(math.nan) == 0
     assert log_pvalue(math.inf) == -math.inf
     far = [log_pvalue(10.0**power) for power in range(0, 300, 7)]
@@ -251,7 +252,7 @@ def test_an_outline_counts_every_face_but_the_grids_own(corner):
     for piece, sign in zip(pieces.measure(values, corner, grid), (1, -1), strict=True):
         sizes = (sign * dense).clip(0)
         outline = np.abs(differences(grid) @ sizes.T).sum()
-        assert piece[:3] == pytest.approx((outline, sizes.sum(), sizes.max()))
+        assert piece[:4] == pytest.approx((sign * sizes.sum(), outline, sizes.sum(), sizes.max()))
 
 
 # The bound
@@ -274,6 +275,7 @@ def hostile_weights(image, tolls):
     """Regions chosen from the noise itself, alone and against their background."""
     smooth = ndimage.gaussian_filter(image, 1.5)
     regions = [image > 0, image > 1.5 * image.std(), smooth > smooth.std(), image == image.max()]
+    yield np.ones(image.shape)
     for toll in tolls:
         # Its level sets have the largest sums that their outlines and sizes allow.
         flat = denoised(image, toll)
@@ -282,6 +284,7 @@ def hostile_weights(image, tolls):
     for region in regions:
         yield region * 1.0
         yield region - region.mean()
+        yield 1.0 - region
 
 
 @pytest.mark.parametrize(
@@ -296,8 +299,8 @@ def hostile_weights(image, tolls):
     ],
 )
 def test_no_weights_beat_the_allowance_in_a_ranked_draw(noise, space, monkeypatch):
-    """With one draw and no pilot's room, the table is as tight as the solver makes it."""
-    monkeypatch.setattr(tables, "_envelope", lambda entries: entries[0])
+    """A table made from that draw alone is as tight as the solver can make it."""
+    monkeypatch.setattr(tables, "_envelope", lambda entries, rank: entries[0])
     monkeypatch.setattr(OutlineBound, "least_allowance", lambda *_: 0.0)
     bound = OutlineBound([(noise, 1.0)], ONE, (1, *space))
     _, image = itertools.islice(bound._field.draws(np.random.default_rng(tables.SEED)), 2)
@@ -310,13 +313,17 @@ def test_no_weights_beat_the_allowance_in_a_ranked_draw(noise, space, monkeypatc
     assert 0.95 < max(shares) <= 1
 
 
-def test_only_one_number_comes_from_the_ranked_draws():
-    entries = np.random.default_rng(5).uniform(1, 2, (tables.PILOTS + DRAWS, 3, 4))
-    entries[-1, 1, 2] = 5
-    envelope = tables._envelope(entries)
-    assert (envelope - entries[tables.PILOTS :]).min() == pytest.approx(0)
-    entries[tables.PILOTS :] *= 1.5
-    assert np.ptp(tables._envelope(entries) - envelope) == pytest.approx(0)
+@pytest.mark.parametrize("side", [7, 150])
+def test_only_one_number_comes_from_the_ranked_draws(side, monkeypatch):
+    envelope, calls = tables._envelope, []
+    monkeypatch.setattr(tables, "_envelope", lambda *each: calls.append(each) or envelope(*each))
+    allowance([(WHITE, 1.0)], (1, side, side))
+    ((entries, rank),) = calls
+    ranked, table = entries[rank * tables.PILOTS :], envelope(entries, rank)
+    # A new draw lies within the table as often as it would lie below the highest of DRAWS.
+    assert (1 + (ranked > table + 1e-12).any(axis=1).sum()) * (DRAWS + 1) == len(ranked) + 1
+    ranked *= 1.5
+    assert np.ptp(envelope(entries, rank) - table) == pytest.approx(0)
 
 
 @pytest.mark.parametrize("channels", CHANNELS)
@@ -343,7 +350,7 @@ def test_hostile_selectors_find_nothing_in_noise(parts, channels):
 @pytest.mark.parametrize(
     ("noise", "side", "rank", "radius", "most"),
     [
-        (WHITE, 64, 2, 10, 10.5),
+        (WHITE, 64, 2, 10, 10),
         (Stationary.smoothed(3, 1.5), 64, 2, 10, 9),
         (Stationary.smoothed(3, 3), 64, 2, 0, 9),
         (WHITE, 24, 3, 5, 15.5),
@@ -356,6 +363,15 @@ def test_a_round_region_needs_few_standard_errors(noise, side, rank, radius, mos
     measure, error = bound.measure(patch), math.sqrt(noise.variance_of(patch, shape))
     assert 0 < bound.least_allowance(measure) < bound.allowance(measure)
     assert 5 < bound.allowance(measure) / error + margin(0.0005) < most
+
+
+def test_a_background_costs_little():
+    region = np.square(np.indices((32, 32)) - 16).sum(axis=0) <= 25
+    bound = OutlineBound([(WHITE, 1.0)], ONE, (1, 32, 32))
+    alone = region / region.sum()
+    against = alone - ~region / np.count_nonzero(~region)
+    costs = [bound.allowance(bound.measure(whole(each[None]))) for each in (alone, against)]
+    assert costs[1] < 1.05 * costs[0]
 
 
 def test_a_padded_grid_charges_for_the_images_far_edges():

@@ -58,7 +58,10 @@ class OutlineBound:
 
     def allowance(self, *parts: Measure) -> float:
         """For the sum of these patches, in the statistic's units. It loads or builds the table."""
-        cost = sum(self._cost(piece) for part in parts for piece in part)
+        if not (every := [piece for part in parts for piece in part]):
+            return 0.0
+        total = math.fsum(piece.total for piece in every)
+        cost = abs(total) * float(self._table.mean) + math.fsum(map(self._cost, every))
         return max(cost, self.least_allowance(*parts))
 
     def least_allowance(self, *parts: Measure) -> float:
@@ -66,7 +69,7 @@ class OutlineBound:
         if not self._field.is_standardised:
             return 0.0
         toll = lowest_toll(self._field.grid)
-        # Even weights that were fixed in advance are allowed about two standard errors.
+        # A guess that tables hardly ever undercut. `allowance` makes it true.
         return math.fsum(
             toll * piece.outline + 1.5 * math.sqrt(piece.mass) * math.sqrt(piece.peak)
             for part in parts
@@ -74,7 +77,8 @@ class OutlineBound:
         )
 
     def _cost(self, piece: Piece) -> float:
-        tolls, totals = self._table
+        """The most that the noise, less its mean, adds to this piece."""
+        tolls, totals, _ = self._table
         # The piece is this height times a blend of sets of at most `count` pixels.
         heights = np.maximum(piece.peak, piece.mass / self._counts)
         residual = (heights * totals[:, piece.window]).min(axis=1)

@@ -73,8 +73,9 @@ def _largest_in_windows(by_tile: Floats) -> Floats:
     for tile, span in window_sizes():
         if tile > side:
             by_tile, side = _block_sums(by_tile, span=2, step=2), tile
-        by_window = _block_sums(by_tile, span, step=1).reshape(-1, LEVELS)
-        largest.append(by_window.max(axis=0))
+        # In two steps, since NumPy is slow at a maximum over many short rows.
+        by_column = _block_sums(by_tile, span, step=1).max(axis=0)
+        largest.append(by_column.reshape(-1, LEVELS).max(axis=0))
         if max(by_tile.shape[:-1]) <= span:
             break
     return np.array(largest)

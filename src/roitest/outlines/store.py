@@ -1,7 +1,6 @@
 """Keeps tables in memory and on disk. A table is the same wherever it comes from."""
 
 import contextlib
-import functools
 import hashlib
 import io
 import os
@@ -24,6 +23,17 @@ _DIGEST_BYTES = 32
 
 _KEPT = RecentItems(64)
 _PASSING = RecentItems(4)
+
+
+def _version() -> str:
+    """Of the code that makes a table, and of NumPy, whose random streams may change."""
+    folder = Path(__file__).parent
+    files = [*sorted(folder.glob("*.py")), folder.parent / "stats" / "fields.py"]
+    source = b"".join(path.read_bytes() for path in files)
+    return f"{hashlib.sha256(source).hexdigest()} {np.__version__}"
+
+
+_VERSION = _version()
 
 
 def table_of(field: Field, keep: bool) -> Table:
@@ -59,7 +69,7 @@ def _turn_to_build(path: Path) -> Iterator[None]:
 
 
 def _path_for(key: object) -> Path:
-    name = hashlib.sha256(f"{_version()} {key}".encode()).hexdigest()
+    name = hashlib.sha256(f"{_VERSION} {key}".encode()).hexdigest()
     return Path(os.environ.get(CACHE_VARIABLE) or _user_folder(), "outlines", f"{name}.table")
 
 
@@ -67,15 +77,6 @@ def _user_folder() -> str:
     from platformdirs import user_cache_dir
 
     return str(user_cache_dir("roitest", appauthor=False))
-
-
-@functools.cache
-def _version() -> str:
-    """Of the code that makes a table, and of NumPy, whose random streams may change."""
-    folder = Path(__file__).parent
-    files = [*sorted(folder.glob("*.py")), folder.parent / "stats" / "fields.py"]
-    source = b"".join(path.read_bytes() for path in files)
-    return f"{hashlib.sha256(source).hexdigest()} {np.__version__}"
 
 
 def _seal(path: Path, content: bytes) -> bytes:

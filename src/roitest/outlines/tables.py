@@ -29,6 +29,8 @@ class Table(NamedTuple):
     tolls: Floats
     totals: Floats
     """Tolls × sizes of window × counts: the most that so many pixels of the residual add up to."""
+    mean: Floats
+    """One number: the most that the noise's mean differs from zero."""
 
 
 def counts_of(field: Field) -> Floats:
@@ -58,23 +60,30 @@ def build_table(field: Field) -> Table:
     noise, counts = next(draws), counts_of(field)
     (unit, tolls), spreads = _unit_and_tolls(noise), _spreads(noise, counts)
     solver, sweeps = Solver(field.layers, grid), _sweeps(grid, pixels)
-    totals = []
-    for noise in itertools.islice(draws, PILOTS + DRAWS):
-        solver.start(noise / unit)
+    # A small image can afford more draws, and then its table owes less to the seed's luck.
+    rank = min(max(2**16 // pixels, 1), 5)
+    entries = []
+    for noise in itertools.islice(draws, rank * (PILOTS + DRAWS + 1) - 1):
+        mean = noise.mean()
+        solver.start((noise - mean) / unit)
+        totals = []
         for toll in tolls:
             solver.relax(toll, sweeps)
-            totals.append(solver.totals(counts))
-    entries = np.reshape(totals, (PILOTS + DRAWS, TOLLS, -1, len(counts))) / spreads
-    return Table(unit * tolls, unit * _ROUNDING * _envelope(entries) * spreads)
+            totals.append(solver.totals(counts) / spreads)
+        entries.append(np.append(totals, abs(mean / unit) * pixels / spreads[-1]))
+    bounds = unit * _ROUNDING * _envelope(np.array(entries), rank)
+    by_count = bounds[:-1].reshape(TOLLS, -1, len(counts))
+    return Table(unit * tolls, by_count * spreads, np.array(bounds[-1] * spreads[-1] / pixels))
 
 
-def _envelope(entries: Floats) -> Floats:
-    """The pilots' mean, raised until no ranked draw exceeds it anywhere.
+def _envelope(entries: Floats, rank: int) -> Floats:
+    """The pilots' mean, raised until fewer than `rank` of the other draws exceed it anywhere.
 
-    The ranked draws give this one number and nothing else, as the proof requires.
+    Those draws give this one number and nothing else, as the proof requires.
     """
-    shape = _HEADROOM * entries[:PILOTS].mean(axis=0)
-    return np.asarray(shape + (entries[PILOTS:] - shape).max())
+    pilots, ranked = np.split(entries, [rank * PILOTS])
+    shape = _HEADROOM * pilots.mean(axis=0)
+    return np.asarray(shape + np.sort((ranked - shape).max(axis=1))[-rank])
 
 
 def _long_axes(grid: Shape) -> list[int]:

@@ -8,7 +8,7 @@ import numpy as np
 from roitest.arrays import Floats
 
 DRAWS = 20
-"""Noise images that are ranked for a table."""
+"""A table is as good as the highest of this many noise images, or better."""
 
 # The trapezoid rule is exact to rounding for a smooth bell, in steps well under its width.
 _STEP = 0.125
@@ -16,11 +16,18 @@ _NODES = np.arange(-40, 73) * _STEP
 
 
 def log_pvalue(excess: float) -> float:
-    """log P(Z₀ − max(Z₁ … Z_DRAWS) > excess) for independent standard normals; 0 up to zero."""
+    """The two-sided p-value's logarithm, for a statistic so many standard errors too large."""
     if not excess > 0:
         return 0.0
     if excess > 1e150:
         return -math.inf
+    # The first is right on average over seeds, but ours is fixed. In case its draws were low, the
+    # second asks for a full standard error at 0.05. It plays no part below 0.0005.
+    return max(_log_tail(excess), float(_log_normal_cdf(np.array(0.55 - 2.2 * excess))))
+
+
+def _log_tail(excess: float) -> float:
+    """log P(Z₀ − max(Z₁ … Z_DRAWS) > excess), for independent standard normals."""
     # The integral of φ(z + excess) Φ(z)^DRAWS, about the place where the far tail has its peak.
     z = _NODES - excess / (DRAWS + 1)
     terms = DRAWS * _log_normal_cdf(z) - (z + excess) ** 2 / 2
@@ -31,7 +38,7 @@ def log_pvalue(excess: float) -> float:
 @functools.lru_cache(maxsize=64)
 def margin(tail: float) -> float:
     """The least excess beyond which the p-value is at most `tail`."""
-    if tail >= 1 / (DRAWS + 1):
+    if tail >= math.exp(log_pvalue(math.ulp(0))):
         return 0.0
     if tail <= 0:
         return math.inf

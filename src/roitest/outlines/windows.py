@@ -7,6 +7,8 @@ from roitest.arrays import Shape
 
 TILE = 4
 """The smallest tile's side, in pixels."""
+WHOLE_GRID = -1
+"""The number of a table's last size of window."""
 
 
 def window_sizes() -> Iterator[tuple[int, int]]:

@@ -4,11 +4,19 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.stats import false_discovery_control
 
-import roitest
-from roitest.stats.multiplicity import benjamini_hochberg, holm
+from roitest.stats.multiplicity import Parts, benjamini_hochberg_in_parts, holm_in_parts
 
 PVALUES = np.array([0.04, 0.001, 0.3, 0.04, 0.011, 0.9])
+
+
+def holm(pvalues):
+    return holm_in_parts([Parts(p, np.inf) for p in pvalues], scans=20)
+
+
+def benjamini_hochberg(pvalues):
+    return benjamini_hochberg_in_parts([Parts(p, np.inf) for p in pvalues], scans=20)
 
 
 def test_holm_is_closed_testing_with_bonferroni():
@@ -31,5 +39,25 @@ def test_nan_does_not_count(adjust):
     assert np.isnan(adjusted[2])
     assert np.array_equal(np.delete(adjusted, 2), adjust(PVALUES))
     assert adjust([]).shape == (0,)
-    with pytest.raises(roitest.OptionError, match="between 0 and 1"):
-        adjust([0.5, 1.5])
+
+
+@pytest.mark.parametrize("scans", [None, 6, 40])
+def test_holm_in_parts_is_closed_testing_on_both(scans):
+    """Scans with nothing to test are in every family, since they are never rejected."""
+    parts = np.random.default_rng(0).random((6, 2)) ** 4 / 3
+    parts[0, 0] = parts[1, 1] = np.inf
+
+    def local(family):
+        conditional, unconditional = parts[list(family)].min(axis=0)
+        count = 1 if scans is None else scans - 6 + len(family)
+        return min(conditional * len(family), unconditional * count, 1)
+
+    families = [f for n in range(1, 7) for f in itertools.combinations(range(6), n)]
+    expected = [max(local(f) for f in families if i in f) for i in range(6)]
+    assert holm_in_parts(list(map(Parts._make, parts)), scans) == pytest.approx(expected)
+
+
+def test_an_unconditional_part_counts_the_scans_without_a_region():
+    parts = [Parts(np.inf, p) for p in PVALUES]
+    expected = false_discovery_control([*PVALUES, *[1.0] * 14])[:6]
+    assert benjamini_hochberg_in_parts(parts, scans=20) == pytest.approx(expected)

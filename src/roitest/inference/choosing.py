@@ -11,8 +11,8 @@ from roitest.inference.subject import Subject
 from roitest.inference.walking import LatticeRoute
 
 # Past these, the engine's bounds or its set-up cost more than the lattice's forward passes.
-MOST_DEPTH = 6
-MOST_BYTES = 100_000_000
+MOST_DEPTH = 12
+MOST_BYTES = 150_000_000
 
 
 def connected_route(subject: Subject) -> Route:

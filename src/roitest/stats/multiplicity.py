@@ -1,14 +1,12 @@
 """Adjusted p-values for a family of tests. NaN stays NaN, and does not count as a test."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from roitest.arrays import Floats
-from roitest.errors import OptionError
 
 
 class Parts(NamedTuple):

@@ -99,9 +99,7 @@ class Exact(_Conditional):
         return EngineRoute(subject, connected=False)
 
     def describe(self, spec: Specification, source: Source) -> list[str]:
-        return [
-            f"P-values were computed by {SELECTIVE}.", _describe_stop(spec)
-        ]
+        return [f"P-values were computed by {SELECTIVE}.", _describe_stop(spec)]
 
 
 class Connected(_Conditional):

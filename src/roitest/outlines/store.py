@@ -76,7 +76,10 @@ def _path_for(key: object) -> Path:
 def _user_folder() -> str:
     from platformdirs import user_cache_dir
 
-    return str(user_cache_dir("roitest", appauthor=False))
+    try:
+        return str(user_cache_dir("roitest", appauthor=False))
+    except RuntimeError:  # a container's user may have no home
+        return os.devnull  # under which nothing can be read or written
 
 
 def _seal(path: Path, content: bytes) -> bytes:

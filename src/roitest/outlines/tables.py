@@ -59,6 +59,8 @@ def build_table(field: Field) -> Table:
     )
     noise, counts = next(draws), counts_of(field)
     (unit, tolls), spreads = _unit_and_tolls(noise), _spreads(noise, counts)
+    # Doubled, since the mean varies more than a largest sum does, and matters less.
+    mean_spread = 2 * spreads[-1] / pixels
     solver, sweeps = Solver(field.layers, grid), _sweeps(grid, pixels)
     # A small image can afford more draws, and then its table owes less to the seed's luck.
     rank = min(max(2**16 // pixels, 1), 5)
@@ -70,10 +72,10 @@ def build_table(field: Field) -> Table:
         for toll in tolls:
             solver.relax(toll, sweeps)
             totals.append(solver.totals(counts) / spreads)
-        entries.append(np.append(totals, abs(mean / unit) * pixels / spreads[-1]))
+        entries.append(np.append(totals, abs(mean / unit) / mean_spread))
     bounds = unit * _ROUNDING * _envelope(np.array(entries), rank)
     by_count = bounds[:-1].reshape(TOLLS, -1, len(counts))
-    return Table(unit * tolls, by_count * spreads, np.array(bounds[-1] * spreads[-1] / pixels))
+    return Table(unit * tolls, by_count * spreads, np.array(bounds[-1] * mean_spread))
 
 
 def _envelope(entries: Floats, rank: int) -> Floats:

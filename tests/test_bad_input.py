@@ -119,7 +119,7 @@ def test_one_message_lists_every_unsupported_node():
     x = net.op("Conv", x, x, out="dynamic")
     proto = net.model(net.op("Add", x, net.op("Cos", 1.0)))
     with pytest.raises(roitest.UnsupportedModelError) as error:
-        roitest.load_model(proto)
+        roitest.load_model(proto, strict=True)
     assert all(
         word in str(error.value)
         for word in ("3 node", "Floor 'steps'", "Sin 'wave'", "Conv 'dynamic'")

@@ -161,7 +161,7 @@ def test_running_out_of_room_for_terms_only_widens_bands(monkeypatch):
 def test_threads_change_nothing(monkeypatch):
     expected = evaluator_for(deep_network(6), 0).bands(0.3, 2e-3)
     monkeypatch.setattr("roitest.engine.evaluator.SHARE_COST", 100)
-    monkeypatch.setattr("roitest.engine.evaluator._allowed_threads", lambda: 3)
+    monkeypatch.setattr("roitest.engine.evaluator.allowed_threads", lambda: 3)
     with evaluator_for(deep_network(6), 0) as evaluator:
         assert np.array_equal(evaluator.bands(0.3, 2e-3), expected)
 

@@ -13,7 +13,7 @@ import roitest
 
 def assert_agrees(net, output):
     proto, image = net.model(output), net.rng.standard_normal(net.inputs["image"])
-    expected, ours = runtime(proto)(image), roitest.load_model(proto)(image)
+    expected, ours = runtime(proto)(image), roitest.load_model(proto).engine_pass(image)
     assert ours.shape == expected.shape
     np.testing.assert_allclose(ours, expected, atol=1e-4, rtol=1e-4)
 
@@ -172,10 +172,10 @@ def branching(on_shape):
 
 def test_a_branch_on_the_shape_folds_and_one_on_the_image_is_refused():
     model = roitest.load_model(branching(on_shape=True))
-    assert np.array_equal(model(noise(0))[0, 0], noise(0).clip(0))
-    assert np.array_equal(model(noise(0, (4, 4)))[0, 0], -noise(0, (4, 4)))
+    assert np.array_equal(model.engine_pass(noise(0))[0, 0], noise(0).clip(0))
+    assert np.array_equal(model.engine_pass(noise(0, (4, 4)))[0, 0], -noise(0, (4, 4)))
     with pytest.raises(roitest.UnsupportedModelError, match="condition depends on the image"):
-        roitest.load_model(branching(on_shape=False))
+        roitest.load_model(branching(on_shape=False), strict=True)
 
 
 def test_sequences_and_idle_nan_guards():
@@ -203,10 +203,10 @@ def test_a_nan_guard_is_unknown_where_it_fires(source, reader):
     }
     proto = net.model(readers[reader]())
     with pytest.raises(roitest.ImageError, match="NaN"):
-        roitest.load_model(proto)([1.0, -2.0, 3.0])
+        roitest.load_model(proto).engine_pass([1.0, -2.0, 3.0])
     model = roitest.load_model(proto)
-    assert np.array_equal(model([1.0, 2.0, 3.0]), [[1, 2, 3]])
-    assert np.array_equal(model([1.0, -2.0, 3.0]), [[1, np.nan, 3]], equal_nan=True)
+    assert np.array_equal(model.engine_pass([1.0, 2.0, 3.0]), [[1, 2, 3]])
+    assert np.array_equal(model.engine_pass([1.0, -2.0, 3.0]), [[1, np.nan, 3]], equal_nan=True)
 
 
 @pytest.mark.parametrize(
@@ -217,8 +217,8 @@ def test_no_operator_hides_a_nan(kind, constant):
     net = Net((1, 2))
     hidden = net.op(kind, net.op("Neg", net.op("Sqrt", "image")), constant)
     model = roitest.load_model(net.model(net.op("Cast", hidden, to=TensorProto.FLOAT)))
-    assert np.isfinite(model([1.0, 2.0])).all()
-    assert np.isnan(model([1.0, -2.0])).tolist() == [[False, True]]
+    assert np.isfinite(model.engine_pass([1.0, 2.0])).all()
+    assert np.isnan(model.engine_pass([1.0, -2.0])).tolist() == [[False, True]]
 
 
 @pytest.mark.parametrize("opset", [9, 13, 18])
@@ -233,7 +233,7 @@ def test_scaling_keeps_its_digits_far_from_zero(offset, opset):
     ):
         model, expected = roitest.load_model(proto, scaling=scaling), runtime(proto)(scaled)
         network = model.network(image[None].shape)
-        np.testing.assert_allclose(model(image), expected, atol=1e-5)
+        np.testing.assert_allclose(model.engine_pass(image), expected, atol=1e-5)
         np.testing.assert_allclose(
             network.run(image[None], network.outputs)[0], expected, atol=1e-5
         )
@@ -285,7 +285,7 @@ def test_a_damaged_model_is_refused_or_right(block, tmp_path):
     for seed in range(100 * block, 100 * block + 100):
         path.write_bytes(damage(random_network(seed), np.random.default_rng(seed)))
         try:
-            ours = roitest.load_model(path)(noise(0))
+            ours = roitest.load_model(path).engine_pass(noise(0))
         except roitest.RoitestError:
             refused += 1
             continue

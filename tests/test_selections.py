@@ -308,7 +308,7 @@ def test_other_inputs_are_held_fixed_and_outputs_are_chosen():
     with pytest.raises(roitest.OptionError, match="fixed_inputs"):
         roitest.load_model(proto)
     with pytest.raises(roitest.UnsupportedModelError, match="Floor"):
-        roitest.load_model(proto, **fixed)
+        roitest.load_model(proto, strict=True, **fixed)
     with pytest.raises(roitest.OptionError, match="Did you mean 'scores'"):
         roitest.load_model(proto, output="score", **fixed)
     plain = roitest.load_model(proto, output="conv0")

@@ -28,7 +28,7 @@ def export(module, shape, exporter, **options):
 
 def check(proto, entry):
     image, model, run = noise(1, entry.shape), roitest.load_model(proto), runtime(proto)
-    np.testing.assert_allclose(model(image), run(image), atol=2e-5, rtol=1e-4)
+    np.testing.assert_allclose(model.engine_pass(image), run(image), atol=2e-5, rtol=1e-4)
 
     def scores(x):
         output = run(x)[0]
@@ -94,7 +94,7 @@ def test_sizes_are_bound_from_the_image():
     model = roitest.load_model(proto)
     for shape in ((8, 8), (11, 6)):
         np.testing.assert_allclose(
-            model(noise(0, shape)), runtime(proto)(noise(0, shape)), atol=1e-5
+            model.engine_pass(noise(0, shape)), runtime(proto)(noise(0, shape)), atol=1e-5
         )
 
 
@@ -115,10 +115,14 @@ def test_a_module_passed_directly():
     assert np.array_equal(result.region, inner > np.sort(inner.ravel())[-10])
 
 
-def test_a_module_that_branches_on_the_image_is_refused():
-    module = Wired(lambda x, f: f(x) if x.mean() > 0 else -f(x), conv(1, 1))
-    with pytest.raises(roitest.ModelError):
-        roitest.load_model(module)(noise(0))
+def test_a_module_that_branches_on_the_image_runs_but_cannot_be_proven():
+    module, image = Wired(lambda x, f: f(x) if x.mean() > 0 else -f(x), conv(1, 1)), noise(0)
+    model = roitest.load_model(module)
+    for x in (image + 1, image - 1):
+        expected = module(torch.tensor(x[None, None]).float()).detach().numpy()
+        assert np.array_equal(model(x), expected)
+    with pytest.raises(roitest.ModelError, match="needs no export"):
+        roitest.region_test(model, image, sigma=1, select=roitest.TopK(9), method="exact")
 
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])

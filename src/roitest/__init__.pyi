@@ -18,6 +18,7 @@ from .frontend.scaling import FixedScaling as FixedScaling
 from .frontend.scaling import MinMaxScaling as MinMaxScaling
 from .frontend.scaling import ZScoreScaling as ZScoreScaling
 from .hypotheses.activation_map import ClassActivationMap as ClassActivationMap
+from .hypotheses.activation_map import GradCAM as GradCAM
 from .hypotheses.contrasts import Background as Background
 from .hypotheses.contrasts import Contrast as Contrast
 from .hypotheses.contrasts import OtherClass as OtherClass
@@ -28,6 +29,7 @@ from .hypotheses.maps import Attention as Attention
 from .hypotheses.maps import Output as Output
 from .hypotheses.maps import ReconstructionError as ReconstructionError
 from .hypotheses.maps import ScoreMap as ScoreMap
+from .hypotheses.rollout import AttentionRollout as AttentionRollout
 from .hypotheses.selections import Argmax as Argmax
 from .hypotheses.selections import MinMaxThreshold as MinMaxThreshold
 from .hypotheses.selections import Selection as Selection

@@ -37,13 +37,20 @@ class SelectionOptions:
     cam: Annotated[
         bool, _map("--cam", help="The class activation map of --class or the predicted class.")
     ] = False
+    grad_cam: Annotated[
+        bool, _map("--grad-cam", help="Grad-CAM of --class or the predicted class.")
+    ] = False
+    layer: Annotated[
+        str | None, _map(metavar="NAME", help="For --grad-cam; by default before the last pooling.")
+    ] = None
+    rollout: Annotated[bool, _map("--rollout", help="A transformer's attention rollout.")] = False
     rectify: Annotated[bool, _map("--rectify", help="Set --cam's negative values to zero.")] = False
     anomaly: Annotated[
         Literal["absolute", "squared"] | None, _map(help="The error of a reconstruction.")
     ] = None
     interpolation: Annotated[
         Literal["linear", "nearest"] | None,
-        _map(help="For --attention and --cam; by default linear."),
+        _map(help="For a map of an inner tensor; by default linear."),
     ] = None
     gaussian: Annotated[
         float | None, _map(metavar="SIGMA", help="Smooth the map with a Gaussian, in pixels.")
@@ -74,21 +81,34 @@ class SelectionOptions:
         return None
 
     def _score_map(self) -> Any:
-        sources = {"--attention": self.attention, "--cam": self.cam, "--anomaly": self.anomaly}
-        at_most_one([name for name, value in sources.items() if value])
+        inner = {
+            "--attention": self.attention,
+            "--cam": self.cam,
+            "--grad-cam": self.grad_cam,
+            "--rollout": self.rollout,
+        }
+        given = [name for name, value in (inner | {"--anomaly": self.anomaly}).items() if value]
+        at_most_one(given)
         if self.rectify and not self.cam:
             raise roitest.OptionError("--rectify goes with --cam.")
-        if self.interpolation and not (self.attention or self.cam):
-            raise roitest.OptionError("--interpolation goes with --attention or --cam.")
-        if self.anomaly and self.label is not None:
-            raise roitest.OptionError("--anomaly averages over all channels, and takes no --class.")
+        if self.layer and not self.grad_cam:
+            raise roitest.OptionError("--layer goes with --grad-cam.")
+        if self.interpolation and not any(inner.values()):
+            raise roitest.OptionError(f"--interpolation goes with one of {', '.join(inner)}.")
+        if (self.anomaly or self.rollout) and self.label is not None:
+            raise roitest.OptionError(
+                f"{given[0]} has no classes or channels, so it takes no --class."
+            )
+        interpolation = self.interpolation or "linear"
         scores: Any = roitest.Output(channel=self.label)
         if self.attention:
-            scores = roitest.Attention(self.attention, self.label, self.interpolation or "linear")
+            scores = roitest.Attention(self.attention, self.label, interpolation)
         elif self.cam:
-            scores = roitest.ClassActivationMap(
-                self.label, self.interpolation or "linear", self.rectify
-            )
+            scores = roitest.ClassActivationMap(self.label, interpolation, self.rectify)
+        elif self.grad_cam:
+            scores = roitest.GradCAM(self.layer, self.label, interpolation)
+        elif self.rollout:
+            scores = roitest.AttentionRollout(interpolation)
         elif self.anomaly:
             scores = roitest.ReconstructionError(self.anomaly)
         scores = scores if self.gaussian is None else scores.gaussian(self.gaussian)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from roitest.arrays import Floats, Indices
-from roitest.cores import usable_cores
+from roitest.cores import allowed_threads
 from roitest.engine.kernels import evaluate, trace_cone
 from roitest.engine.linear import BLOCK
 from roitest.engine.program import Cone, Program
@@ -19,8 +18,6 @@ from roitest.engine.workspace import Workspace
 SLICE_COST = 60_000_000
 # Less work than this is not worth handing to another thread.
 SHARE_COST = 400_000
-# Threads meet in Python after each node, so more of them gain little.
-MOST_THREADS = 8
 # Working memory up to this size is kept for the next test.
 KEPT_BYTES = 64_000_000
 
@@ -34,7 +31,7 @@ class Evaluator:
         self.line[0] = image
         self.checkpoint: Callable[[], None] = lambda: None
         """Called between slices of work; it may raise to end the pass."""
-        threads = _allowed_threads() if program.everything.cost > 40 * SHARE_COST else 1
+        threads = allowed_threads() if program.everything.cost > 40 * SHARE_COST else 1
         self._workspace = _workspace_for(program, threads)
         self._helpers = ThreadPoolExecutor(threads - 1) if threads > 1 else None
         self.memory = self._workspace.memory
@@ -120,12 +117,6 @@ class Evaluator:
             list(starts)  # after an interruption, leave the others nothing to take
             for task in tasks:
                 task.result()
-
-
-def _allowed_threads() -> int:
-    """The usable cores, unless one of the usual variables asks for fewer."""
-    limits = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
-    return max(min(usable_cores(), MOST_THREADS, *(int(n) for n in limits if n.isdecimal())), 1)
 
 
 def _workspace_for(program: Program, threads: int) -> Workspace:

@@ -10,6 +10,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
+from roitest.arrays import Array
 from roitest.errors import OptionError
 from roitest.frontend.protos import RANDOM, all_nodes, nodes_for, opset_of, reads_of
 
@@ -95,3 +96,24 @@ def seed_random_nodes(model: onnx.ModelProto, seed: int) -> bool:
         others = [attribute for attribute in node.attribute if attribute.name != "seed"]
         replace_all(node.attribute, [*others, helper.make_attribute("seed", float(value))])
     return bool(nodes)
+
+
+def with_constants(model: onnx.ModelProto, values: Mapping[str, Array]) -> None:
+    """Replace the nodes that make these tensors by their values."""
+    for node in model.graph.node:
+        if node.output and (name := node.output[0]) in values:
+            value = numpy_helper.from_array(values[name])
+            node.CopyFrom(helper.make_node("Constant", [], [name], value=value))
+
+
+def part_of(model: onnx.ModelProto, inputs: Mapping[str, Array], output: str) -> onnx.ModelProto:
+    """A model that computes one tensor from others, which are like these examples."""
+    nodes = nodes_for(model.graph, [output], inputs)
+    read = {name for node in nodes for name in reads_of(node)}
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in inputs.items()
+    ]
+    weights = [tensor for tensor in model.graph.initializer if tensor.name in read]
+    graph = helper.make_graph(nodes, "part", declared, [onnx.ValueInfoProto(name=output)], weights)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)

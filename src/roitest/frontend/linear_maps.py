@@ -6,29 +6,33 @@ import math
 
 import numpy as np
 
-from roitest.arrays import Floats, Shape
-from roitest.engine.evaluator import Evaluator
-from roitest.engine.program import Program
-from roitest.frontend.lowering import lower
-from roitest.frontend.network import Network
-from roitest.frontend.trace import symbolic_image
-from roitest.graph.algebra import as_tensor
-from roitest.graph.nodes import Graph, Kind
-from roitest.graph.tensor import new_input
+from roitest.arrays import Floats
+from roitest.frontend.layered import Tail
+
+# After so long a step a bias is lost in rounding, and a power of two divides out exactly.
+STEP, HALF_STEP = 2.0**40, 2.0**6
+# Relative to the largest output. 16 bits round to 0.4%, and an activation bends by far more.
+TOLERANCE, HALF_TOLERANCE = 2e-3, 3e-2
 
 
-def linear_map(network: Network, start: str, shape: Shape, end: str, space: Shape) -> Floats | None:
-    """The slopes of the tensor `end` (rows) in `start`, of this shape; None if it is not linear."""
-    graph = Graph()
-    image = symbolic_image(network, (network.image.channels or 1, *space))  # for its shape
-    given = {start: new_input(graph, shape, None), network.image.name: image}
-    result = as_tensor(lower(network.proto, given, [end])[0])
-    nodes = [graph.nodes[number] for number in graph.ancestors(result.address)]
-    if not all(node.is_affine or node.kind in (Kind.INPUT, Kind.CONSTANT) for node in nodes):
-        return None
-    columns = []
-    with Evaluator(Program(result), np.zeros(math.prod(shape))) as evaluator:
-        for direction in np.eye(math.prod(shape)):
-            evaluator.line[1] = direction
-            columns.append(evaluator.bands(0.0, 1.0)[1])
-    return np.stack(columns, axis=1)
+def linear_map(tail: Tail) -> Floats | None:
+    """The slopes of the outputs (rows) in the inputs; None if they are not the same everywhere."""
+    step, tolerance = (HALF_STEP, HALF_TOLERANCE) if tail.is_half else (STEP, TOLERANCE)
+    size = math.prod(tail.shape)
+
+    def outputs(inputs: Floats) -> Floats:
+        return np.asarray(tail.run(inputs.reshape(tail.shape)), np.float64).ravel()
+
+    bias = outputs(np.zeros(size))
+    offset = bias if tail.is_half else 0.0
+    slopes = np.stack([outputs(step * np.eye(1, size, k)[0]) - offset for k in range(size)], 1)
+    slopes /= step
+    rng = np.random.default_rng(0)
+    for scale in (0.1, 1, 10, 100):
+        inputs = scale * rng.standard_normal(size)
+        for sign in (1, -1):
+            found = outputs(sign * inputs)
+            largest = max(np.abs(found).max(), (np.abs(slopes) @ np.abs(inputs)).max() / size**0.5)
+            if not np.abs(found - bias - sign * slopes @ inputs).max() <= tolerance * largest:
+                return None
+    return slopes

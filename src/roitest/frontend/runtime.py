@@ -1,4 +1,4 @@
-"""onnxruntime: the check on our forward pass, and the evaluator of constants."""
+"""onnxruntime: plain forward passes, the check on ours, and the evaluator of constants."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,9 +14,11 @@ from roitest.errors import ImageError, ModelError
 _IR_VERSION = 10
 
 
-def open_session(model: onnx.ModelProto) -> Any:
+def open_session(model: onnx.ModelProto, threads: int = 1) -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    # Idle threads would otherwise burn the cores that the rest of the test needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4
     try:
         return onnxruntime.InferenceSession(

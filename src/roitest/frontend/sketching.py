@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 import onnx
@@ -17,8 +17,8 @@ from onnx import NodeProto, helper, numpy_helper
 
 from roitest.arrays import Shape
 from roitest.errors import ImageError, ModelError
+from roitest.frontend.images import ImageInput
 from roitest.frontend.lowering import Lowering, MisfitError, Scope
-from roitest.frontend.network import Network
 from roitest.frontend.protos import SHAPE_ONLY, attributes_of, is_standard, reads_of
 from roitest.frontend.registry import OPERATORS
 
@@ -67,7 +67,15 @@ class Outline(NamedTuple):
     outputs: list[Sketch]
 
 
-def sketch_network(network: Network, image_shape: Shape, names: Sequence[str]) -> Outline:
+class Sketchable(Protocol):
+    """What is read of a `Network`."""
+
+    proto: onnx.ModelProto
+    image: ImageInput
+    dtype: np.dtype[Any]
+
+
+def sketch_network(network: Sketchable, image_shape: Shape, names: Sequence[str]) -> Outline:
     """It takes any model. A shape that cannot be inferred is taken for the largest input's."""
     image = Sketch(network.image.batch_shape(image_shape), network.dtype)
     walk = _Sketching(network.proto)
@@ -108,7 +116,7 @@ class _Sketching(Lowering):
         if kind == "SplitToSequence":
             x, attributes = inputs[0], attributes_of(node)
             parts = OPERATORS[kind].lower(np.broadcast_to(0, x.shape), *inputs[1:], **attributes)
-            return [[self._add("Slice", {}, [x], part.shape, x.dtype) for part in parts]]
+            return [self._slices(x, [part.shape for part in parts], attributes.get("axis", 0))]
         if kind == "ConcatFromSequence":
             return [self._joined(inputs[0], **attributes_of(node))]
         if kind == "Identity":
@@ -119,13 +127,23 @@ class _Sketching(Lowering):
     def _stacked(self, turns: list[Any]) -> Any:
         return self._joined(turns, 0, 1) if any(_sketches(turns)) else super()._stacked(turns)
 
+    def _slices(self, x: Sketch, shapes: list[Shape], axis: int) -> list[Sketch]:
+        slices, start = [], 0
+        for shape in shapes:
+            end = start + (shape[axis] if len(shape) == len(x.shape) else 1)
+            settings = {"starts": [start], "ends": [end], "axes": [axis]}
+            slices.append(self._add("Slice", settings, [x], shape, x.dtype))
+            start = end
+        return slices
+
     def _joined(self, parts: list[Any], axis: int, new_axis: int = 0) -> Sketch:
         shape = list(parts[0].shape)
         if new_axis:
             shape.insert(axis % (len(shape) + 1), len(parts))
         else:
             shape[axis] = sum(part.shape[axis] for part in parts)
-        return self._add("Concat", {}, list(parts), tuple(shape), parts[0].dtype)
+        settings = {"axis": axis, "new_axis": new_axis}
+        return self._add("Concat", settings, list(parts), tuple(shape), parts[0].dtype)
 
     def _add(
         self, kind: str, attributes: dict[str, Any], inputs: list[Any], shape: Shape, dtype: Any

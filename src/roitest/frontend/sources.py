@@ -27,9 +27,6 @@ class Wiring:
     def pairs_tokens(self, name: str) -> bool:
         return False
 
-    def holds_tokens(self, name: str) -> bool:
-        return False
-
 
 class Runner(ABC):
     """Plain forward passes of a source, on images of one shape."""
@@ -74,6 +71,8 @@ class Source(ABC):
     """None if only an image shows how it is laid out."""
     can_rerun = True
     """On other images than the one tested."""
+    is_local = False
+    """It holds an accelerator, so its work should stay in this process."""
 
     @abstractmethod
     def runner(self, image: ArrayLike, needs: Needs) -> Runner:

@@ -50,19 +50,24 @@ def only_moves(node: NodeProto) -> bool:
 
 class Structure(Wiring):
     def __init__(self, graph: GraphProto, varying: set[str]) -> None:
-        self._graph = graph
-        self._varying = varying
+        self.graph = graph
+        self.varying = varying
         self.producers = {name: node for node in graph.node for name in node.output}
 
     def lineage(self, name: str) -> Iterator[NodeProto]:
         """A tensor's producer, then that of its first varying input, and so on."""
         while node := self.producers.get(name):
             yield node
-            name = next((source for source in node.input if source in self._varying), "")
+            name = next((source for source in node.input if source in self.varying), "")
 
     def head(self, name: str) -> NodeProto | None:
         """The last node that computes something for a tensor."""
         return next((node for node in self.lineage(name) if not only_moves(node)), None)
+
+    def origin(self, name: str) -> str:
+        """The tensor of which this one is a plain copy, or else itself."""
+        copies = list(takewhile(lambda node: node.op_type == "Identity", self.lineage(name)))
+        return str(copies[-1].input[0]) if copies else name
 
     def ending(self, name: str) -> Ending | None:
         """A softmax counts only if none of its classes was cut off."""
@@ -91,22 +96,18 @@ class Structure(Wiring):
         """Is a tensor an attention matrix, or its product with the values?"""
         for node in self.lineage(name):
             if node.op_type in _CHANGES_AXES or node.op_type in _CHANNELS_FIRST:
-                return node.op_type in ("MatMul", "Einsum") and self._varying.issuperset(node.input)
+                return node.op_type in ("MatMul", "Einsum") and self.varying.issuperset(node.input)
         return False
 
-    def holds_tokens(self, name: str) -> bool:
-        """Was a tensor of the input's rank less one made by flattening, not by dropping an axis?"""
-        for node in self.lineage(name):
-            if node.op_type.startswith("Reduce") or node.op_type in ("Gather", "Squeeze"):
-                return False
-            if node.op_type in _CHANGES_AXES:
-                return True
-        return False
+    def attention_matrices(self) -> list[str]:
+        """In the order of the layers."""
+        made = (node.output[0] for node in self.graph.node if node.op_type == "Softmax")
+        return [name for name in made if self.pairs_tokens(name)]
 
     def input_channel_axis(self, image: str, rank: int) -> int | None:
         """The axis of the input that the first convolution or the like takes for channels."""
         origins: dict[str, list[int | None]] = {image: list(range(rank))}
-        for node in self._graph.node:
+        for node in self.graph.node:
             sources = [name for name in reads_of(node) if name in origins]
             if not sources or node.op_type in SHAPE_ONLY:
                 continue
@@ -128,7 +129,7 @@ class Structure(Wiring):
     def _added_axis(self, unsqueeze: NodeProto) -> int | None:
         axes = attributes_of(unsqueeze).get("axes")
         for name in unsqueeze.input[1:]:
-            stored = [tensor for tensor in self._graph.initializer if tensor.name == name]
+            stored = [tensor for tensor in self.graph.initializer if tensor.name == name]
             made = (
                 attributes_of(self.producers[name]).get("value") if name in self.producers else None
             )

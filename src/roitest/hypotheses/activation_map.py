@@ -1,42 +1,105 @@
-"""The class activation map of a classifier that ends in global pooling and a linear layer."""
+"""A classifier's maps of one class: its features, weighted by how much each adds to the logit."""
 
 from __future__ import annotations
 
+import contextlib
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from onnx import NodeProto
 
-from roitest.arrays import Floats, Shape
 from roitest.errors import OptionError
+from roitest.frontend.layered import LayeredRunner
 from roitest.frontend.network import Network
-from roitest.frontend.sources import Runner
-from roitest.hypotheses.layouts import as_channels
-from roitest.hypotheses.maps import (
-    Interpolation,
-    ScoreMap,
-    Scores,
-    checked_index,
-    lead_of,
-    to_image_size,
+from roitest.frontend.sources import Needs, Runner
+from roitest.hypotheses.heads import (
+    HeadError,
+    by_class,
+    find_head,
+    find_logits,
+    head_weights,
+    with_layers,
 )
+from roitest.hypotheses.maps import ScoreMap, Scores, checked_index, lead_of
+from roitest.hypotheses.placement import Interpolation, inner_map, layered
 from roitest.hypotheses.scorers import Layers, Scorer
 from roitest.hypotheses.values import Values, moved, rectified
 
-_REDUCTIONS = ("ReduceMean", "ReduceMax")
-_POOLS = (*_REDUCTIONS, "GlobalAveragePool", "GlobalMaxPool", "AveragePool", "MaxPool")
 
-
-class _Head(NamedTuple):
-    features: str
-    pooled: str
+class _Reads(NamedTuple):
     logits: str
+    features: str
+    gradient: str | None = None
+    """None if the weights are those of a linear head."""
+
+
+class _OfClass(ScoreMap):
+    label: int | None
+    interpolation: Interpolation
+    rectified: bool
+    _is_predicted: bool
+    _refusal: ClassVar[str]
+
+    @abstractmethod
+    def _reads(self, runner: LayeredRunner) -> _Reads: ...
+
+    def _scale(self, cells: int) -> float:
+        """Of a linear head's weights."""
+        return 1.0
+
+    def tensors(self, runner: Runner) -> tuple[str, ...]:
+        with self._explained():
+            return tuple(dict.fromkeys(name for name in self._reads(with_layers(runner)) if name))
+
+    def settle(self, scorer: Scorer) -> ScoreMap:
+        if self.label is not None:
+            return self
+        names = self.tensors(scorer.runner)
+        logits = scorer.evaluate(("logits", names), names, lambda layers: [self._logits(layers)])
+        this: Any = self
+        settled: ScoreMap = replace(this, label=int(logits.values.argmax()), _is_predicted=True)
+        return settled
+
+    def build(self, layers: Layers) -> Scores:
+        runner = layered(layers)
+        reads, logits = self._reads(runner), self._logits(layers)
+        label = checked_index(self.label or 0, logits.shape[0], "class")
+        inner = inner_map(layers, reads.features)
+        features = inner.channels(layers.tensors[reads.features])
+        count = features.shape[0]
+        if reads.gradient is None:
+            with self._explained():
+                weights = head_weights(runner, count, layers.space)[label]
+            weights = weights * self._scale(inner.grid.cells.size)
+        else:
+            weights = inner.channels(layers.tensors[reads.gradient]).reshape(count, -1).mean(axis=1)
+        scores = moved(features, lambda x: np.moveaxis(x, 0, -1)) @ weights
+        scores = rectified(scores) if self.rectified else scores
+        guards = (lead_of(logits, [label]),) if self._is_predicted else ()
+        return Scores(inner.grid.to_image_size(scores, self.interpolation), guards)
+
+    def _logits(self, layers: Layers) -> Values:
+        logits = layers.tensors[self._reads(layered(layers)).logits]
+        if sum(length > 1 for length in logits.shape) > 1:
+            reason = f"its output has shape {logits.shape}, not one logit for each class"
+            raise OptionError(self._refusal.format(reason))
+        return by_class(logits.reshape((-1,)))
+
+    def _class_words(self) -> str:
+        return "the predicted class" if self.label is None else f"class {self.label}"
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except HeadError as reason:
+            raise OptionError(self._refusal.format(reason)) from None
 
 
 @dataclass(frozen=True)
-class ClassActivationMap(ScoreMap):
+class ClassActivationMap(_OfClass):
     """The last feature map times one class's weights (without its bias), at the image's size.
 
     Without a label, the class is the predicted one, and the test conditions on that too.
@@ -48,103 +111,76 @@ class ClassActivationMap(ScoreMap):
     rectified: bool = False
     """Set negative values to zero before resizing."""
     _is_predicted: bool = False
+    _refusal = (
+        "A class activation map needs global pooling followed by a linear layer, but {}. Use "
+        "`GradCAM` on a PyTorch module, or `Attention` (--attention) on one of the model's tensors."
+    )
 
     def describe(self) -> str:
-        chosen = "the predicted class" if self.label is None else f"class {self.label}"
-        return f"its {'rectified ' if self.rectified else ''}class activation map of {chosen}"
+        kind = "rectified " if self.rectified else ""
+        return f"its {kind}class activation map of {self._class_words()}"
 
-    def tensors(self, runner: Runner) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_find_head(_network(runner))))
-
-    def settle(self, scorer: Scorer) -> ScoreMap:
-        if self.label is not None:
-            return self
-        names = self.tensors(scorer.runner)
-        logits = scorer.evaluate(("logits", names), names, lambda layers: [_logits(layers)])
-        return replace(self, label=int(logits.values.argmax()), _is_predicted=True)
-
-    def build(self, layers: Layers) -> Scores:
-        logits, network = _logits(layers), _network(layers.runner)
-        label, head = checked_index(self.label or 0, logits.shape[0], "class"), _find_head(network)
-        features = as_channels(layers, head.features)
-        pooled = layers.tensors[head.pooled].shape
-        if np.prod(pooled) != features.shape[0]:
-            raise _not_a_classifier("its last pooling is not over the whole image")
-        weights = _with_negative_class(_head_weights(network, pooled, layers.space))[label]
-        scores = moved(features, lambda x: np.moveaxis(x, 0, -1)) @ weights
-        scores = rectified(scores) if self.rectified else scores
-        guards = (lead_of(logits, [label]),) if self._is_predicted else ()
-        return Scores(to_image_size(scores, layers, self.interpolation), guards)
+    def _reads(self, runner: LayeredRunner) -> _Reads:
+        head = find_head(runner)
+        return _Reads(head.logits, head.features)
 
 
-def _network(runner: Runner) -> Network:
-    if not isinstance(runner, Network):
-        raise _not_a_classifier("only a model shows its layers")
-    return runner
+@dataclass(frozen=True)
+class GradCAM(_OfClass):
+    """A layer's channels, each weighted by the mean derivative of a class's logit in it.
 
+    The default layer is the one before the last pooling, and the default class the predicted one.
+    A PyTorch module may name any layer. An ONNX model has no gradients, nor has the engine: there
+    the layer must be followed by global pooling and linear layers, whose slopes are constant.
 
-def _find_pooling(network: Network, output: str) -> NodeProto | None:
-    return next(
-        (node for node in network.structure.lineage(output) if node.op_type in _POOLS), None
+    References:
+        Selvaraju et al., "Grad-CAM: visual explanations from deep networks via gradient-based
+        localization", ICCV 2017.
+    """
+
+    layer: str | None = None
+    label: int | None = None
+    interpolation: Interpolation = "linear"
+    rectified: bool = True
+    """Set negative values to zero before resizing."""
+    _is_predicted: bool = False
+    _refusal = (
+        "Grad-CAM needs a classifier, and either gradients or global pooling and linear layers "
+        "after its layer, but {}. For gradients, pass the PyTorch module, name one of its layers "
+        "in `GradCAM`, and leave `method` out."
     )
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.layer, str | None):
+            raise OptionError(
+                "GradCAM's layer is a name, as `named_modules()` gives them, not "
+                f"{type(self.layer).__name__}. The class goes in `label`."
+            )
+        if self.label is not None and not isinstance(self.label, int | np.integer):
+            raise OptionError(f"GradCAM's label is the number of a class, not {self.label!r}.")
 
-def _find_head(network: Network) -> _Head:
-    pools = {name: pool for name in network.outputs if (pool := _find_pooling(network, name))}
-    if len(pools) != 1:
-        raise _not_a_classifier("it has several outputs" if pools else "it has no pooling")
-    logits, pool = pools.popitem()
-    head = network.structure.head(logits)
-    if head is not None and head.op_type in ("Softmax", "LogSoftmax", "Sigmoid"):
-        logits = head.input[0]
-    # Pooling is also written as one reduction for each axis, or on flattened features.
-    features = pool.input[0]
-    if pool.op_type in _REDUCTIONS:
-        earlier = takewhile(
-            lambda node: node.op_type in (*_REDUCTIONS, "Reshape", "Flatten"),
-            network.structure.lineage(features),
-        )
-        features = [pool, *earlier][-1].input[0]
-    return _Head(features, pool.output[0], logits)
+    @property
+    def needs(self) -> Needs:
+        return Needs((self.layer,) if self.layer else ())
 
+    def describe(self) -> str:
+        layer = f" at its layer {self.layer}" if self.layer else ""
+        kind = "" if self.rectified else "unrectified "
+        return f"its {kind}Grad-CAM of {self._class_words()}{layer}"
 
-def _with_negative_class(by_class: Values) -> Values:
-    if by_class.shape[0] > 1:
-        return by_class
-    return by_class[[0, 0]] * np.reshape([-1.0, 1.0], (2, *[1] * (by_class.ndim - 1)))
+    def _scale(self, cells: int) -> float:
+        return 1 / cells
 
+    def _reads(self, runner: LayeredRunner) -> _Reads:
+        label = None if self._is_predicted else self.label
+        return runner.remembered(("Grad-CAM", self.layer, label), lambda: self._find(runner, label))
 
-def _logits(layers: Layers) -> Values:
-    logits = layers.tensors[_find_head(_network(layers.runner)).logits]
-    return _with_negative_class(logits.reshape((-1,)))
-
-
-def _head_weights(network: Network, pooled: Shape, space: Shape) -> Floats:
-    """logits × channels: the slopes of the logits in the pooled features, however it is wired."""
-    from roitest.frontend.linear_maps import linear_map
-
-    head = _find_head(network)
-    if network.image.name in _read_past(network, head):
-        raise _not_a_classifier("some features bypass its last pooling")
-    weights = network.remembered(
-        ("head", pooled), lambda: linear_map(network, head.pooled, pooled, head.logits, space)
-    )
-    if weights is None:
-        raise _not_a_classifier("the layers after its pooling are not linear")
-    return weights
-
-
-def _read_past(network: Network, head: _Head) -> set[str]:
-    """The tensors whose values reach the logits other than through the pooling."""
-    reached = {head.logits} - {head.pooled}
-    for node in reversed(network.proto.graph.node):
-        if reached.intersection(node.output) & network.support.varying:
-            reached.update(name for name in node.input if name != head.pooled)
-    return reached
-
-
-def _not_a_classifier(reason: str) -> OptionError:
-    return OptionError(
-        f"A class activation map needs global pooling followed by a linear layer, but {reason}. "
-        "Use `Attention` (--attention) on one of the model's tensors instead."
-    )
+    def _find(self, runner: LayeredRunner, label: int | None) -> _Reads:
+        logits = find_logits(runner)
+        features = runner.tensor_named(self.layer) if self.layer else find_head(runner).features
+        if gradient := runner.gradient(features, logits, label):
+            return _Reads(logits, features, gradient)
+        if runner.structure.origin(features) != runner.structure.origin(find_head(runner).features):
+            kind = "an ONNX model and the engine have" if isinstance(runner, Network) else "it has"
+            raise HeadError(f"{kind} no gradients, and its last pooling reads another tensor")
+        return _Reads(logits, features)

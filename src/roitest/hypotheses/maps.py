@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -11,11 +10,10 @@ import numpy as np
 
 from roitest.errors import OptionError
 from roitest.frontend.sources import Needs, Runner
-from roitest.hypotheses.layouts import as_channels, output_map
+from roitest.hypotheses.layouts import output_map
+from roitest.hypotheses.placement import Interpolation, channels_on_grid
 from roitest.hypotheses.scorers import Layers, Scorer
 from roitest.hypotheses.values import Values, channel_of, class_order, filtered
-
-Interpolation = Literal["linear", "nearest"]
 
 
 class Scores(NamedTuple):
@@ -124,7 +122,7 @@ class ClassMargin(_FromOutput):
 
 @dataclass(frozen=True)
 class Attention(ScoreMap):
-    """Any named tensor, averaged over its channels or one of them, at the image's size."""
+    """Any named tensor, averaged over its channels or one of them, laid over the image."""
 
     tensor: str
     channel: int | None = None
@@ -142,11 +140,11 @@ class Attention(ScoreMap):
         return (runner.tensor_named(self.tensor),)
 
     def build(self, layers: Layers) -> Scores:
-        values = as_channels(layers, self.tensors(layers.runner)[0])
+        values, grid = channels_on_grid(layers, self.tensors(layers.runner)[0])
         if self.channel is None:
-            return Scores(to_image_size(values.mean(axis=0), layers, self.interpolation))
+            return Scores(grid.to_image_size(values.mean(axis=0), self.interpolation))
         scores = channel_of(values, checked_index(self.channel, values.shape[0], "channel"))
-        return Scores(to_image_size(scores, layers, self.interpolation))
+        return Scores(grid.to_image_size(scores, self.interpolation))
 
 
 @dataclass(frozen=True)
@@ -172,7 +170,7 @@ class ReconstructionError(ScoreMap):
 
     def build(self, layers: Layers) -> Scores:
         name, copy = Output(self.output).channels(layers)
-        original = as_channels(layers, layers.runner.scaled_input)
+        _, original = output_map(layers, [layers.runner.scaled_input])
         if copy.shape != original.shape:
             raise OptionError(
                 f"{name!r} has {copy.shape[0]} channels, so it is no reconstruction of the image."
@@ -227,20 +225,3 @@ def lead_of(scores: Values, chosen: list[int]) -> Values:
     ordered = class_order(scores)
     rivals = [label for label in range(scores.shape[0]) if label not in chosen]
     return ordered[chosen].max(axis=0) - ordered[rivals].max(axis=0)
-
-
-def to_image_size(scores: Values, layers: Layers, interpolation: Interpolation) -> Values:
-    """As PyTorch's `interpolate` does without `align_corners`: linear, or nearest-exact."""
-    if interpolation not in ("linear", "nearest"):
-        raise OptionError(f'The interpolation is "linear" or "nearest", not {interpolation!r}.')
-    if math.prod(scores.shape) == 1:
-        raise OptionError("The map has a single element, so it cannot mark a region.")
-    for axis, (have, want) in enumerate(zip(scores.shape, layers.space, strict=True)):
-        centres = (np.arange(want) + 0.5) * have / want
-        if interpolation == "nearest" or have in (1, want):
-            scores = scores[(*[slice(None)] * axis, centres.astype(int))]
-            continue
-        before, share = np.divmod(np.clip(centres - 0.5, 0, have - 1)[:, None], 1)
-        reads = np.minimum(before.astype(int) + np.arange(2), have - 1)
-        scores = filtered(scores, axis, reads, np.hstack([1 - share, share]))
-    return scores

@@ -1,19 +1,20 @@
-"""Tests the class activation map of an ImageNet ResNet-18 at 224×224.
+"""Tests where an ImageNet ResNet-18 looks, in a photograph of any size.
 
     pip install ".[torch]" huggingface_hub safetensors
-    python examples/resnet18_cam.py photo.jpg
+    python examples/resnet18_cam.py photo.jpg --plot result.png
 
-Noise of a known level is added to the photograph, since its own is not known.
+The usual resize and centre crop are part of the module, so the test is about the photograph's own
+pixels. Noise of a known level is added to it, since its own is not known.
 """
 
 import argparse
-import time
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
-from PIL import Image, ImageOps
+from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
 
@@ -54,30 +55,43 @@ def resnet18() -> nn.Module:
     return network.eval()
 
 
-def noisy_photograph(path: Path) -> np.ndarray:
-    pixels = np.asarray(ImageOps.fit(Image.open(path).convert("RGB"), (224, 224))) / 255
-    return pixels + SIGMA * np.random.default_rng(0).standard_normal(pixels.shape)
+class ResizeAndCrop(nn.Module):
+    """The shorter side to 256 pixels, then the middle 224 × 224."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        size = [round(256 * length / min(x.shape[2:])) for length in x.shape[2:]]
+        x = nn.functional.interpolate(x, size, mode="bilinear", antialias=True)
+        top, left = ((length - 224) // 2 for length in size)
+        return x[..., top : top + 224, left : left + 224]
+
+
+def parser_for(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("photograph", type=Path)
+    parser.add_argument("--plot", type=Path, help="where to save a figure")
+    return parser
+
+
+def report(model: roitest.Model, scores: roitest.ScoreMap, arguments: argparse.Namespace) -> None:
+    pixels = np.asarray(Image.open(arguments.photograph).convert("RGB")) / 255
+    image = pixels + SIGMA * np.random.default_rng(0).standard_normal(pixels.shape)
+    select = roitest.MinMaxThreshold(0.5, of=scores)
+    result = roitest.region_test(model, image, sigma=SIGMA, select=select)
+    print(f"Predicted class {model(image).argmax()}: {result}")
+    if arguments.plot:
+        result.plot().savefig(arguments.plot)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photograph", type=Path)
-    parser.add_argument("--time-limit", type=float, default=600)
+    parser = parser_for(__doc__)
+    parser.add_argument("--grad-cam", metavar="LAYER", help="such as layer3")
     arguments = parser.parse_args()
-
-    model = roitest.load_model(resnet18(), scaling=IMAGENET)
-    image = noisy_photograph(arguments.photograph)
-    start = time.perf_counter()
-    result = roitest.region_test(
-        model,
-        image,
-        sigma=SIGMA,
-        select=roitest.MinMaxThreshold(0.5, of=roitest.ClassActivationMap()),
-        method="connected",
-        time_limit=arguments.time_limit,
+    network = nn.Sequential(
+        OrderedDict(prepare=ResizeAndCrop(), **dict(resnet18().named_children()))
     )
-    print(f"Predicted class {model(image).argmax()}: {result}")
-    print(f"{result.passes} passes in {time.perf_counter() - start:.0f} s, export included")
+    layer = arguments.grad_cam
+    scores = roitest.GradCAM(layer) if layer else roitest.ClassActivationMap()
+    report(roitest.load_model(network, scaling=IMAGENET), scores, arguments)
 
 
 if __name__ == "__main__":

@@ -297,3 +297,23 @@ def test_the_command_line(tmp_path):
         select = TopK(20, score_map)
         expected = roitest.region_test(path, image, sigma=1, select=select, method="split")
         assert repr(expected.statistic) in done.stdout
+
+
+def test_the_default_layer_is_the_innermost_that_gives_the_pooled_features():
+    module = convolutional(*pooled(4), nn.Tanh(), nn.Linear(4, 2))
+    backbone = Wired(lambda x, f: (y := f(x), y.flatten(2).mean(2)), module[:4])
+    whole, image = Wired(lambda x, f, g: g(f(x)[1]), backbone, module[6:]), noise(0, (16, 16))
+    found = scores_of(whole, image, GradCAM(rectified=False))
+    np.testing.assert_allclose(found, grad_cam(module, 4, image, None), atol=1e-7)
+
+
+def test_monais_attention_which_is_an_einsum():
+    options = {"classification": True, "spatial_dims": 2, "save_attn": True}
+    module, image = nets.ViT(1, (8, 8), (2, 2), 8, 8, 1, 2, **options).eval(), noise(0)
+    nn.init.normal_(module.cls_token)
+    model = roitest.load_model(module)
+    module(batch(image))
+    row = enlarged(module.blocks[0].attn.att_mat[0, :, 0, 1:].mean(0).reshape(4, 4), (8, 8))
+    found = scores_of(model, image, Attention("blocks.0.attn.drop_weights"))
+    np.testing.assert_allclose(found, row, atol=1e-7)
+    np.testing.assert_allclose(scores_of(model, image, AttentionRollout()), row / 2, atol=1e-7)

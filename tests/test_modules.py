@@ -2,6 +2,7 @@
 
 import copy
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -340,3 +341,10 @@ def test_threads_change_no_result(monkeypatch):
         assert options.intra_op_num_threads == threads
         results.append(runner.run(image, runner.outputs))
     assert np.array_equal(*results)
+
+
+def test_the_monai_example():
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "monai_pipeline.py"))
+    result = example["main"](side=16, steps=40)
+    assert 70 < result.region_size < 200  # the lesion has about 137 voxels
+    assert result.pvalue < 0.01

@@ -59,6 +59,10 @@ class LayeredRunner(Runner):
         """
         return None
 
+    def nearest_layer(self, tensor: str) -> str:
+        """The innermost layer whose result holds the same values, or else the tensor itself."""
+        return tensor
+
 
 def probe_image(shape: Shape, seed: int = 0) -> Floats:
     """What is learnt about a model must not depend on the tested image, so it is learnt on this."""

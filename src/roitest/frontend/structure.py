@@ -94,7 +94,11 @@ class Structure(Wiring):
 
     def pairs_tokens(self, name: str) -> bool:
         """Is a tensor an attention matrix, or its product with the values?"""
+        is_softmax = False
         for node in self.lineage(name):
+            is_softmax |= node.op_type == "Softmax"
+            if is_softmax and node.op_type == "Reshape":  # PyTorch multiplies all heads as a batch
+                continue
             if node.op_type in _CHANGES_AXES or node.op_type in _CHANNELS_FIRST:
                 return node.op_type in ("MatMul", "Einsum") and self.varying.issuperset(node.input)
         return False

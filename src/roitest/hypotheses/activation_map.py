@@ -177,7 +177,10 @@ class GradCAM(_OfClass):
 
     def _find(self, runner: LayeredRunner, label: int | None) -> _Reads:
         logits = find_logits(runner)
-        features = runner.tensor_named(self.layer) if self.layer else find_head(runner).features
+        if self.layer:
+            features = runner.tensor_named(self.layer)
+        else:
+            features = runner.nearest_layer(find_head(runner).features)
         if gradient := runner.gradient(features, logits, label):
             return _Reads(logits, features, gradient)
         if runner.structure.origin(features) != runner.structure.origin(find_head(runner).features):

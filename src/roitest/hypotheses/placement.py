@@ -88,29 +88,27 @@ def channels_on_grid(layers: Layers, name: str) -> tuple[Values, Grid]:
     if not (is_matrix and layers.runner.structure.pairs_tokens(name)):
         inner = inner_map(layers, name)
         return inner.channels(tensor), inner.grid
-    grid, has_class_token = token_grid(layers, name)
-    if not has_class_token:
+    grid, has_class_token = token_grid(layers, name) or (None, False)
+    if grid is None or not has_class_token:
         raise not_a_map(layers, name)
     return tensor[0, :, 0][:, grid.cells], grid
 
 
-def token_grid(layers: Layers, matrix: str) -> tuple[Grid, bool]:
+def token_grid(layers: Layers, matrix: str) -> tuple[Grid, bool] | None:
     """The grid of an attention matrix's tokens, and whether the first of them is a class token."""
     runner, space, shape = layered(layers), layers.space, layers.tensors[matrix].shape
 
     def build() -> tuple[Grid, bool] | None:
         found = runner.places(matrix, space)
-        # Only queries have places. A matrix for each window has others along its first axis.
-        if found.shape != shape or shape[-1] != shape[-2] or _cell_axes(found) != [len(shape) - 2]:
+        # One factor's tokens give it its places. A matrix for each window varies by window too.
+        is_square = found.shape == shape and len(shape) > 1 and shape[-1] == shape[-2]
+        if not is_square or _cell_axes(found) not in ([len(shape) - 2], [len(shape) - 1]):
             return None
         coordinates = [each.ravel() for each in found.coordinates]
         grid = _grid(coordinates, shape[-1], space)
         return None if grid is None else (grid, all(np.isnan(each[0]) for each in coordinates))
 
-    result = runner.remembered(("tokens", matrix, space), build)
-    if result is None:
-        raise not_a_map(layers, matrix)
-    return result
+    return runner.remembered(("tokens", matrix, space), build)
 
 
 def not_a_map(layers: Layers, name: str) -> OptionError:

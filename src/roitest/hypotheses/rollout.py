@@ -47,7 +47,10 @@ class AttentionRollout(ScoreMap):
         if len(sizes) > 1:
             raise _refusal(f"its matrices have the sizes {sorted(sizes)}")
         count = sizes.pop()
-        grid, has_class_token = token_grid(layers, names[0])
+        tokens = token_grid(layers, names[0])
+        if tokens is None:
+            raise _refusal("its tokens are not the patches of the whole image, as in a window")
+        grid, has_class_token = tokens
         row = np.eye(1, count) if has_class_token else np.full((1, count), 1 / count)
         for name in reversed(names):
             attention = layers.tensors[name].reshape((-1, count, count)).mean(axis=0)

@@ -35,13 +35,14 @@ class ExportedNetwork(Network):
         proto = read_onnx(_export(_Tapped(snapshot, layers, self._returned), shape))
         made = [value.name for value in proto.graph.output]
         self._taps = dict(zip(map(layer_tensor, layers), made, strict=False))
-        del proto.graph.output[:]
-        for name, tensor in zip(self._returned, made[len(layers) :], strict=True):
-            proto.graph.node.append(onnx.helper.make_node("Identity", [tensor], [name]))
-            proto.graph.output.append(onnx.ValueInfoProto(name=name))
         # Where a tensor is returned twice, exporters add a copy, which nothing else would read.
         copies = {n.output[0]: n.input[0] for n in proto.graph.node if n.op_type == "Identity"}
         self._taps = {name: copies.get(tensor, tensor) for name, tensor in self._taps.items()}
+        del proto.graph.output[:]
+        for name, tensor in zip(self._returned, made[len(layers) :], strict=True):
+            self._taps[name] = own = f"/{name}"  # the exporter may have used the bare name
+            proto.graph.node.append(onnx.helper.make_node("Identity", [tensor], [own]))
+            proto.graph.output.append(onnx.ValueInfoProto(name=own))
         settled: dict[str, Any] = {
             "fixed_inputs": {},
             "input_shape": None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from roitest.frontend.modules.steps import places_on_tape
 from roitest.frontend.modules.tape import IMAGE, Tape, Watcher
 from roitest.frontend.network import scaling_network
 from roitest.frontend.places import Places
-from roitest.frontend.structure import Structure
+from roitest.frontend.structure import Structure, only_moves
 
 # An accelerator takes about as long for this many pixels as for one small image.
 BATCH_PIXELS, MOST_IMAGES = 2**18, 16
@@ -78,13 +79,19 @@ class ModuleRunner(LayeredRunner):
 
     def gradient(self, tensor: str, logits: str, label: int | None) -> str | None:
         """Only a layer's result can be differentiated for."""
-        made = self._tape.aliases.get(tensor) or tensor
-        same = [a for a, name in self._tape.aliases.items() if name == made and layer_of(a)]
-        if not same:
+        if layer_of(tensor) is None:
             return None
         name = f"gradient of {logits} {label} in {tensor}"
-        self._gradients[name] = _Gradient(tensor if tensor in same else same[-1], logits, label)
+        self._gradients[name] = _Gradient(tensor, logits, label)
         return name
+
+    def nearest_layer(self, tensor: str) -> str:
+        layers = {
+            made: name for name, made in reversed(self._tape.aliases.items()) if layer_of(name)
+        }
+        moves = takewhile(only_moves, self.structure.lineage(tensor))
+        earlier = (tensor, *(node.input[0] for node in moves))
+        return next((layers[name] for name in earlier if name in layers), tensor)
 
     def places(self, name: str, space: Shape) -> Places:
         return places_on_tape(self._tape, self.image, self._tape.aliases.get(name) or name)

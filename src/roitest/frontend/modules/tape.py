@@ -152,13 +152,10 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
         return calls[::-1]
 
     def graph(self) -> onnx.GraphProto:
-        nodes: dict[str, onnx.NodeProto] = {}
-        for call in self.calls:
-            if call.outputs:
-                nodes[call.outputs[0]] = self._node(call, nodes)
+        nodes = [self._node(call) for call in self.calls if call.outputs]
         for alias, name in self.aliases.items():
-            nodes[alias] = onnx.helper.make_node("Identity", [name or ""], [alias])
-        return onnx.GraphProto(node=nodes.values())
+            nodes.append(onnx.helper.make_node("Identity", [name or ""], [alias]))
+        return onnx.GraphProto(node=nodes)
 
     def order_of(self, transpose: Call) -> list[int]:
         order = list(range(len(self.shapes[transpose.outputs[0]])))
@@ -169,7 +166,7 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
             order[first], order[second] = order[second], order[first]
         return order
 
-    def _node(self, call: Call, earlier: Mapping[str, onnx.NodeProto]) -> onnx.NodeProto:
+    def _node(self, call: Call) -> onnx.NodeProto:
         kind, inputs = call.kind, call.sources
         if kind == "Transpose" and (order := self.order_of(call)):
             return onnx.helper.make_node(kind, inputs, call.outputs, perm=order)
@@ -177,10 +174,6 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
             inputs = [*inputs, "weights"]
         if kind in ("Reshape", "Slice") and self.shapes[inputs[0]] == self.shapes[call.outputs[0]]:
             kind = "Identity"
-        # PyTorch folds a product's leading axes into one, and this only unfolds them.
-        if kind == "Reshape" and inputs[0] in earlier and earlier[inputs[0]].op_type == "MatMul":
-            keeps_matrices = self.shapes[inputs[0]][-2:] == self.shapes[call.outputs[0]][-2:]
-            kind = "Identity" if keeps_matrices else kind
         return onnx.helper.make_node(kind, inputs, call.outputs)
 
     def _note_write(self, whole: Any, before: Any, view: Any, written: str) -> None:

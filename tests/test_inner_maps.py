@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import pytest
 import torch
 from monai.networks import nets
 from networks import classifier, noise
+from oracles import assert_matches_grid, background_line
 from torch import nn
 from torch.nn import functional as F
 from typer.testing import CliRunner
@@ -245,6 +247,32 @@ def test_a_tensor_without_places_is_refused(move):
     module = Wired(lambda x, f: f(move(x)), conv(1, 2))
     with pytest.raises(roitest.OptionError, match="not a map"):
         scores_of(module, noise(0), Attention("layers.0"))
+
+
+@pytest.mark.parametrize("rule", [roitest.MinMaxThreshold(0.7), TopK(12)])
+def test_the_engine_proves_the_selection_of_a_cropped_map(rule):
+    module, image = (
+        Wired(lambda x, f: f(x[..., 2:10, 4:].flip(2)), conv(1, 2, stride=2)),
+        noise(0, (12, 12)),
+    )
+
+    def region_of(x):
+        inner = module(batch(x))[0].mean(0).flip(0)
+        scores = np.pad(
+            enlarged(inner, (8, 8)), ((2, 2), (4, 0)), constant_values=inner.min().item()
+        )
+        if isinstance(rule, TopK):
+            return scores > np.sort(scores.ravel())[-13] + 1e-12
+        return scores > scores.min() + 0.7 * np.ptp(scores)
+
+    proto = exported(module, image)
+    select = replace(rule, of=Attention(proto.graph.output[0].name))
+    result = roitest.region_test(proto, image, sigma=1, select=select, method="exact")
+    assert np.array_equal(result.region, region_of(image))
+    a, b = background_line(image, result.region)
+    assert_matches_grid(
+        result, a, b, lambda x: np.array_equal(region_of(x), result.region), points=200
+    )
 
 
 def ordinary_networks():

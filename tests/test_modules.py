@@ -294,6 +294,7 @@ def test_a_cohort_takes_a_module(tmp_path):
     [
         (lambda: roitest.load_model(small().to("meta")), "meta device"),
         (lambda: roitest.load_model(small(), input_shape=(1, 1, -4, 0)), "whole numbers"),
+        (lambda: roitest.load_model(nn.LazyConv2d(1, 1)), "no weights"),
         (lambda: roitest.load_model(small(), seed=-1), "whole number"),
         (lambda: roitest.load_model(small())(noise(0), "conv"), "no layer or output"),
         (lambda: roitest.load_model(torch.jit.script(small()))(noise(0), "1"), "TorchScript"),

@@ -32,7 +32,12 @@ class ExportedNetwork(Network):
         for layer in layers:
             snapshot.tensor_named(layer, [])
         self._returned: list[str] = []
-        proto = read_onnx(_export(_Tapped(snapshot, layers, self._returned), shape))
+        tapped = _Tapped(snapshot, layers, self._returned)
+        example = torch.tensor(probe_image(shape)).float()
+        proto = read_onnx(_export(tapped, example))
+        if not self._returned:  # the exporter's second way reads the code without running it
+            with steady(snapshot):
+                tapped(example)
         made = [value.name for value in proto.graph.output]
         self._taps = dict(zip(map(layer_tensor, layers), made, strict=False))
         # Where a tensor is returned twice, exporters add a copy, which nothing else would read.
@@ -86,8 +91,8 @@ class _Tapped(torch.nn.Module):  # type: ignore[misc]
         return self._tensors(self.model, image)
 
 
-def _export(module: _Tapped, shape: Shape) -> onnx.ModelProto:
-    example = (torch.tensor(probe_image(shape)).float(),)
+def _export(module: _Tapped, image: Any) -> onnx.ModelProto:
+    example, shape = (image,), tuple(image.shape)
     is_script = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
     if not is_script and importlib.util.find_spec("onnxscript") is None:
         raise ModelError(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import hashlib
+import logging
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -20,8 +22,6 @@ _PLAIN = (int, float, complex, str, bytes, range, slice, Enum, PurePath, np.gene
 
 
 def tensor_digest(tensor: Any) -> str:
-    if torch.nn.parameter.is_lazy(tensor):
-        return "lazy"
     plain = tensor.detach().cpu()
     plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
     content = plain.contiguous().reshape(-1).view(torch.uint8).numpy()
@@ -30,31 +30,36 @@ def tensor_digest(tensor: Any) -> str:
 
 def design_digest(value: Any) -> str:
     """Of everything that can be reached from `value`, except the layers' parameters."""
-    return hashlib.sha256("\0".join(_words(value, {})).encode(errors="replace")).hexdigest()
+    return hashlib.sha256("\0".join(_words(value)).encode(errors="replace")).hexdigest()
 
 
-def _words(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str]:
-    """`seen` numbers the objects met so far, and keeps them alive so that no id is reused."""
-    if isinstance(value, (*_PLAIN, np.ndarray, torch.dtype)):
-        yield shown(value)
-    elif torch.is_tensor(value):
-        yield tensor_digest(value)
-    elif isinstance(value, set | frozenset):
-        yield from sorted("\0".join(_words(item, dict(seen))) for item in value)
-    elif id(value) in seen:
-        yield f"object {seen[id(value)][0]}"
-    else:
-        if not isinstance(value, tuple):  # whether equal tuples are one object is up to Python
-            seen[id(value)] = len(seen), value
-        yield type(value).__name__
-        for part in _parts(value):
-            yield from _words(part, seen)
-        yield "end"
+def _words(root: Any) -> Iterator[str]:
+    # Numbers the objects met so far, and keeps them alive so that no id is reused.
+    seen: dict[int, tuple[int, Any]] = {}
+    waiting = [root]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, (*_PLAIN, np.ndarray, torch.dtype, logging.Logger)):
+            yield shown(value)
+        elif torch.is_tensor(value):
+            yield tensor_digest(value)
+        elif id(value) in seen:
+            yield f"object {seen[id(value)][0]}"
+        else:
+            if not isinstance(value, tuple):  # whether equal tuples are one object is up to Python
+                seen[id(value)] = len(seen), value
+            parts = _parts(value)
+            yield f"{type(value).__name__} of {len(parts)}"
+            waiting += parts
 
 
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return list(value)
+    if isinstance(value, set | frozenset):  # their order differs between processes
+        return sorted(
+            repr(x) if isinstance(x, (*_PLAIN, tuple)) else type(x).__name__ for x in value
+        )
     if isinstance(value, Mapping):
         return [part for item in value.items() for part in item]
     if isinstance(value, torch.jit.ScriptModule):
@@ -112,14 +117,15 @@ def _code(value: Any) -> list[Any]:
         parts += [value.__bases__, members if is_own or is_local else None]
     elif isinstance(value, types.FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        used = [value.__globals__.get(name) for name in _names(value.__code__)] if is_own else []
+        used = [value.__globals__.get(name) for name in _globals(value.__code__)] if is_own else []
         parts += [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
     return parts
 
 
-def _names(code: types.CodeType) -> list[str]:
+def _globals(code: types.CodeType) -> list[str]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]
+    return own + [name for each in inner for name in _globals(each)]
 
 
 _source_digest = functools.cache(file_digest)

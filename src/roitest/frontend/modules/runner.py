@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -52,15 +53,25 @@ class ModuleRunner(LayeredRunner):
         super().__init__()
         self._snapshot, self._image_shape = snapshot, image_shape
         self.image, self.scaled_input = snapshot.image, IMAGE
-        scaling, output = snapshot.options.scaling, snapshot.options.output
+        scaling = snapshot.options.scaling
         self._scaler = None if scaling is None else scaling_network(scaling, self.image)
         self._fixed = snapshot.fixed_inputs(snapshot.device, snapshot.dtype)
         self._gradients: dict[str, _Gradient] = {}
-        self._tape, self._returned = self._record()
-        self.structure = Structure(self._tape.graph(), set(self._tape.shapes))
-        self.outputs = self._returned if output is None else [self.tensor_named(output)]
-        self.outputs = [name for name in self.outputs if self._tape.aliases[name]] or self.outputs
-        self.batch_size = 1 if self._tape.is_random else batch_size_for(snapshot, image_shape[1:])
+
+    @cached_property
+    def structure(self) -> Structure:  # type: ignore[override]
+        return Structure(self._tape.graph(), set(self._tape.shapes))
+
+    @cached_property
+    def outputs(self) -> list[str]:  # type: ignore[override]
+        chosen = self._snapshot.options.output
+        names = self._returned if chosen is None else [self.tensor_named(chosen)]
+        return [name for name in names if self._tape.aliases[name]] or names
+
+    @cached_property
+    def batch_size(self) -> int:  # type: ignore[override]
+        size = batch_size_for(self._snapshot, self._image_shape[1:])
+        return 1 if size == 1 or self._tape.is_random else size
 
     def tensor_named(self, name: str) -> str:
         tensor = self._snapshot.tensor_named(name, self._returned)
@@ -109,7 +120,13 @@ class ModuleRunner(LayeredRunner):
 
         return Tail(tape.shapes[start], tape.dtypes[start].itemsize < 4, run)
 
-    def _record(self) -> tuple[Tape, list[str]]:
+    @property
+    def _returned(self) -> list[str]:
+        return [name for name in self._tape.aliases if layer_of(name) is None]
+
+    @cached_property
+    def _tape(self) -> Tape:
+        """Made on first use, since a test that goes to the engine may need no pass at all."""
         snapshot = self._snapshot
         with steady(snapshot), unfused_attention():
             batch = self._on_device(self.image.as_batch(probe_image(self._image_shape)))
@@ -122,7 +139,7 @@ class ModuleRunner(LayeredRunner):
             with hooked(snapshot.layers, see), tape:
                 outputs = forward(snapshot, batch, self._fixed)
         tape.aliases |= {name: tape.name_of(tensor) for name, tensor in outputs.items()}
-        return tape, list(outputs)
+        return tape
 
     def _can_batch(self, names: Sequence[str]) -> bool:
         """Only if neither its mates nor its place in the batch change an image's results."""

@@ -39,15 +39,18 @@ class Snapshot:
         weights = itertools.chain(self.module.parameters(), self.module.buffers())
         first = next((each for each in weights if each.is_floating_point()), torch.zeros(()))
         self.device, self.dtype = first.device, first.dtype
-        if first.is_meta:
-            raise ModelError("The module is on the meta device, so it has no weights. Load them.")
         self.image = _image_input(self.module, options)
         # Some modules keep their last results as attributes, so this cannot wait for a run.
         self._design = design_digest((self.module, options, self.device.type))
 
     def __getstate__(self) -> dict[str, Any]:
         file = io.BytesIO()
-        _ScriptPickler(file).dump(self.module)
+        try:
+            _ScriptPickler(file).dump(self.module)
+        except Exception as error:  # whatever an attribute's own pickling raises
+            raise ModelError(
+                f"The module cannot be sent to other processes: {error}. Use `workers=1`."
+            ) from error
         state = vars(self) | {"module": file.getvalue()}
         return {name: value for name, value in state.items() if name != "layers"}
 
@@ -61,7 +64,7 @@ class Snapshot:
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the weights, the structure, the code and the load options."""
-        weights = "".join(map(tensor_digest, self.module.parameters()))
+        weights = "".join(tensor_digest(x) for _, x in named_tensors(self.module.state_dict()))
         return hashlib.sha256((self._design + weights).encode()).hexdigest()
 
     @property
@@ -128,6 +131,8 @@ def silent_layer(layer: str) -> OptionError:
 
 
 def _frozen_copy(module: Any) -> Any:
+    if any(each.is_meta or torch.nn.parameter.is_lazy(each) for each in module.parameters()):
+        raise ModelError("The module is lazy or on the meta device: it has no weights. Load them.")
     # deepcopy refuses tensors with a history, such as the weights that pruning computes.
     computed = {
         id(tensor): tensor.detach().clone()
@@ -186,8 +191,9 @@ def _first_convolution_takes(module: Any) -> tuple[int | None, ...] | None:
     for layer in module.modules():
         # A TorchScript layer keeps only the name of its class, and a traced one only its weights.
         kinds = {getattr(layer, "original_name", ""), *(c.__name__ for c in type(layer).__mro__)}
-        if kinds & _CONVOLUTIONS and not torch.nn.parameter.is_lazy(layer.weight):
-            shape = layer.weight.shape
+        weight: Any = getattr(layer, "weight", None) if kinds & _CONVOLUTIONS else None
+        if torch.is_tensor(weight):
+            shape = weight.shape
             return (1, getattr(layer, "in_channels", shape[1]), *[None] * (len(shape) - 2))
     return None
 

@@ -223,6 +223,7 @@ def test_batches_only_where_mates_change_nothing(middle, largest, monkeypatch):
 
 DIGESTS = """
 import sys, torch, roitest
+from einops.layers.torch import Rearrange
 from zoo import Wired, conv
 
 if len(sys.argv) > 1:  # another history
@@ -236,6 +237,7 @@ class Own(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.layer, self.tags = conv(1, 1), {"a", "b", "c"}
+        self.split = Rearrange("b h (qkv l d) -> qkv b l h d", qkv=3, l=2)
         self.layer.register_forward_hook(lambda *_: None)
 
     def forward(self, x):
@@ -246,7 +248,11 @@ for module in (Own(), Wired(lambda x, f: f(x), conv(1, 1)), torch.jit.script(con
     model = roitest.load_model(module)
     model([[1.0, 2.0], [3.0, 4.0]])
     print(model.identity()["sha256"])
-assert not {"numba", "onnxscript"} & sys.modules.keys()
+pool = torch.nn.AdaptiveAvgPool2d(1)
+select = roitest.TopK(3, roitest.ClassActivationMap())
+classifier = torch.nn.Sequential(conv(1, 2), pool, conv(2, 2, 1))
+assert roitest.region_test(classifier, torch.randn(4, 4), sigma=1, select=select).status == "ok"
+assert not {"numba", "onnxscript", "roitest.engine.evaluator"} & sys.modules.keys()
 """
 
 

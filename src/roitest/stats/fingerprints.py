@@ -70,8 +70,8 @@ def _contents(value: Any) -> list[Any]:
 
 
 def _definition(value: Any) -> list[Any]:
-    module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
-    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+    module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_builtin = module in sys.builtin_module_names or module.partition(".")[0] == "roitest"
     is_users = not (is_builtin or file.startswith(_INSTALLED))
     if isinstance(value, types.ModuleType):

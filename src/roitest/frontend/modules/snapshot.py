@@ -41,7 +41,7 @@ class Snapshot:
         self.device, self.dtype = first.device, first.dtype
         self.image = _image_input(self.module, options)
         # Some modules keep their last results as attributes, so this cannot wait for a run.
-        self._design = design_digest((self.module, options, self.device.type))
+        self._design = design_digest(self.module, vars(options), self.device.type)
 
     def __getstate__(self) -> dict[str, Any]:
         file = io.BytesIO()
@@ -64,7 +64,8 @@ class Snapshot:
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the weights, the structure, the code and the load options."""
-        weights = "".join(tensor_digest(x) for _, x in named_tensors(self.module.state_dict()))
+        held = [self.module.state_dict(), list(self.module.buffers())]  # some buffers are not saved
+        weights = "".join(tensor_digest(tensor) for _, tensor in named_tensors(held))
         return hashlib.sha256((self._design + weights).encode()).hexdigest()
 
     @property

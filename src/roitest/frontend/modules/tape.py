@@ -97,7 +97,14 @@ class Call(NamedTuple):
         return _tensors(self.function(*args, **kwargs))
 
 
-class Tape(TorchDispatchMode):  # type: ignore[misc]
+class _Mode(TorchDispatchMode):  # type: ignore[misc]
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """PyTorch would otherwise import its compiler, which takes seconds."""
+        return False
+
+
+class Tape(_Mode):
     """Records while it is entered. It keeps shapes and constants, and no varying tensor."""
 
     def __init__(self, image: Any) -> None:
@@ -198,7 +205,7 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
         self.shapes[name], self.dtypes[name] = tuple(tensor.shape), tensor.dtype
 
 
-class Watcher(TorchDispatchMode):  # type: ignore[misc]
+class Watcher(_Mode):
     """Picks tensors out of a pass, by their addresses on a tape."""
 
     def __init__(self, wanted: Mapping[str, Address]) -> None:

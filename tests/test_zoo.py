@@ -43,7 +43,11 @@ def check(proto, entry):
         "error": roitest.ReconstructionError(),
     }
     result = roitest.region_test(
-        model, image, sigma=1, select=roitest.Threshold(threshold, maps[entry.scores])
+        model,
+        image,
+        sigma=1,
+        select=roitest.Threshold(threshold, maps[entry.scores]),
+        method="exact",
     )
     assert result.status == "ok"
     assert np.array_equal(result.region, scores(image) > threshold)
@@ -109,7 +113,7 @@ def test_a_module_passed_directly():
         expected, inner = module.eval()(batch).numpy(), module[:2](batch).numpy()[0].mean(axis=0)
     np.testing.assert_allclose(model(image), expected, atol=1e-5)
     result = roitest.region_test(
-        model, image, sigma=1, select=roitest.TopK(9, roitest.Attention("1"))
+        model, image, sigma=1, select=roitest.TopK(9, roitest.Attention("1")), method="exact"
     )
     assert result.status == "ok"
     assert np.array_equal(result.region, inner > np.sort(inner.ravel())[-10])
@@ -141,7 +145,7 @@ def test_a_variational_autoencoder_gets_one_draw(exporter):
         error = (first(x)[0, 0] - x) ** 2
         return error > np.sort(error.ravel())[-7]
 
-    result = roitest.region_test(first, image, sigma=1, select=select)
+    result = roitest.region_test(first, image, sigma=1, select=select, method="exact")
     a, b = background_line(image, result.region)
     assert_matches_grid(result, a, b, lambda x: np.array_equal(region_of(x), result.region))
 

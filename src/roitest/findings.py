@@ -51,8 +51,10 @@ class Finding:
     unconditional_share: float = 0.0
     """The share of the level that is spent on all scans, not only on those with a region."""
     null_value: float = 0.0
+    noise: str | None = None
+    """The noise that was really used, in words."""
     approximate: bool = False
-    """The noise was estimated from this image, so the p-value is not exact."""
+    """Some of the noise model came from this image, so the p-value is not exact."""
     seed: int | None = None
     """Of "split": pass it as `rng` to repeat the test."""
     dice: float | None = None

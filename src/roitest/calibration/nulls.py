@@ -16,8 +16,9 @@ from roitest.frontend.predictions import Prediction
 from roitest.frontend.sources import Source
 from roitest.hypotheses.contrasts import Reference
 from roitest.inference.analysis import Analysis
-from roitest.inference.gaussian import GaussianNull
+from roitest.inference.noise_in_use import given_noises, is_estimated
 from roitest.inference.specification import Record, Specification
+from roitest.inference.statistic import Statistic
 from roitest.io.files import read_array
 from roitest.limits import require_pixels
 from roitest.requirements import is_number, require_count
@@ -81,11 +82,12 @@ class Simulation:
             spec = replace(spec, sigma=sigma, covariance=covariance)
         example = np.random.default_rng(0).random(_given_shape(analysis, shape, background))
         subject = Analysis(analysis.source, spec).subject(Record(example))
-        null, self._frame = GaussianNull(subject), subject.frame
-        if null.is_approximate:
+        statistic, self._frame = Statistic(subject), subject.frame
+        if is_estimated(spec.sigma):
             raise NoiseError("Say what noise to simulate with `noise` (--true-sigma).")
-        self._noises = [null.noise] + [null.reference_noise] * len(null.statistic.references)
-        mean = null.statistic.expected
+        own, of_references = given_noises(subject, spec.sigma)
+        self._noises = [own] + [of_references] * len(statistic.references)
+        mean = statistic.expected
         mean = mean if background is None else self._frame.fit_mean(background, "The background")
         self._mean = np.broadcast_to(0.0 if mean is None else mean, self._frame.pixels.shape)
 

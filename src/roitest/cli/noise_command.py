@@ -108,8 +108,7 @@ def _summary(model: Any) -> dict[str, str]:
         rows["map"] = f"from {model.scale.min():.2f} to {model.scale.max():.2f} times that"
     if kernel.size == 1:
         return rows | {"correlation": "none between pixels"}
-    padded, centre = np.pad(kernel, 1), np.array(kernel.shape) // 2 + 1
-    neighbours = (padded[tuple(centre + step)] for step in np.eye(kernel.ndim, dtype=int))
+    neighbours = model.neighbour_correlations()
     return rows | {
         "correlation": ", ".join(f"{value:.2f}" for value in neighbours) + " along each axis",
         "large regions": f"{np.sqrt(max(kernel.sum(), 0)):.3g} times as noisy as sigma alone says",

@@ -89,6 +89,8 @@ def row_of(result: Result | LesionResults, confidence_level: float | None) -> Ro
         "region_size": int(np.count_nonzero(result.labels)),
         "status": "incomplete" if "incomplete" in statuses else "ok" if tested else "no_region",
     }
+    if tested:
+        summary |= {name: tested[0][name] for name in ("method", "noise", "approximate", "seed")}
     if tested and result.correction == "holm":
         summary |= _least_adjusted(tested)
     notes = (*result.notes, *(note for lesion in result.lesions for note in lesion.notes))

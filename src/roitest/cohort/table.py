@@ -22,11 +22,11 @@ STATUSES = ("ok", "no_region", "incomplete", "failed")
 _COLUMNS = """image slice lesion status pvalue holm_pvalue bh_pvalue adjusted_pvalue naive_pvalue
     permutation_pvalue statistic standard_error estimate confidence_low confidence_high region_size
     lesion_count log_pvalue pvalue_lower connected_pvalue simultaneous_pvalue search dice seed
-    approximate region_file notes error""".split()  # noqa: SIM905
+    noise approximate region_file notes error""".split()  # noqa: SIM905
 _IF_USED = {
     *("slice", "lesion", "adjusted_pvalue", "permutation_pvalue", "estimate", "confidence_low"),
     *("confidence_high", "lesion_count", "dice", "seed", "approximate", "region_file"),
-    *("connected_pvalue", "simultaneous_pvalue", "search"),
+    *("connected_pvalue", "simultaneous_pvalue", "search", "noise"),
 }
 
 

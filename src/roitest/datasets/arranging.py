@@ -44,7 +44,7 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
         if scan.has_channels:
             space = scan.space if len(scan.space) <= rank else axes
             return model.as_batch(np.moveaxis(scan.pixels.reshape(*space, -1), -1, 0))
-        if model.channels not in (1, None):
+        if model.channels not in (1, 3, None):
             raise ImageError(
                 f"It is grey, but the model takes {model.channels} channels. Copies of one channel "
                 "would share their noise, so let the model itself copy a one-channel input."

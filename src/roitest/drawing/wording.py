@@ -52,9 +52,10 @@ def result_rows(result: Finding) -> dict[str, str]:
 
 def shared_rows(result: Finding) -> dict[str, str]:
     """What is the same for all the lesions of an image."""
-    if result.dice is None:
-        return {}
-    return {"split": f"seed {result.seed}; Dice {result.dice:.2f} with the plain image's region"}
+    rows = {} if result.noise is None else {"noise": result.noise}
+    if result.dice is not None:
+        rows["split"] = f"seed {result.seed}; Dice {result.dice:.2f} with the plain image's region"
+    return rows
 
 
 def lesion_table(lesions: Sequence[Finding], holm: Sequence[float] | None) -> list[list[str]]:

@@ -98,18 +98,24 @@ class ImageInput:
         """The image as channels × space, or an error that says how it differs from the input."""
         array = real_array(values)
         image = self._channels_first(array)
-        expected = (self.channels, *self.space)
+        expected = (1 if self.takes_grey(len(image)) else self.channels, *self.space)
         if image.ndim != len(expected) or any(
             wanted not in (None, n) for wanted, n in zip(expected, image.shape, strict=True)
         ):
             raise self._misfit(array.shape, image.shape)
         return image
 
+    def takes_grey(self, channels: int) -> bool:
+        """A colour model gets three copies of a grey image, which so share one noise."""
+        return channels == 1 and self.channels == 3
+
     def batch_shape(self, image_shape: Shape) -> Shape:
         return self.as_batch(np.broadcast_to(0, image_shape)).shape
 
     def as_batch(self, image: Array) -> Array:
         """From channels × space to the model's own layout."""
+        if self.takes_grey(len(image)):
+            image = np.repeat(image, 3, axis=0)
         return (
             image if self.channel_axis is None else np.moveaxis(image[None], 1, self.channel_axis)
         )
@@ -123,7 +129,12 @@ class ImageInput:
             and array.shape[-1] == 1 == self.channels
         ):
             array = array[..., 0]
-        if self.channels == 1 or array.ndim == rank:
+        is_grey = (
+            self.channels == 3
+            and without_spare_axes(array, rank).ndim == rank
+            and 3 not in array.shape
+        )
+        if self.channels == 1 or array.ndim == rank or is_grey:
             return without_spare_axes(array, rank)[None]
         image = without_spare_axes(array, rank + 1)
         if image.ndim != rank + 1:

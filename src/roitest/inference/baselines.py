@@ -46,7 +46,7 @@ def naive_test(model: Any, image: ArrayLike, **keywords: Unpack[Keywords]) -> Ba
         True
     """
     subject = Subject(model, as_source(model, False), Record(image), Specification(**keywords))
-    null, part = GaussianNull(subject), subject.whole(subject.selector.plain)
+    null, part = GaussianNull(subject, "note"), subject.whole(subject.selector.plain)
     if (measured := null.measure(part)) is None:
         return Baseline("naive", math.nan, math.nan, part.region.dense())
     return Baseline(

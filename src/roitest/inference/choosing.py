@@ -6,6 +6,7 @@ from roitest.errors import LimitError, ModelError
 from roitest.frontend.footprint import footprint
 from roitest.frontend.model import Model
 from roitest.frontend.network import Network
+from roitest.inference.noise_in_use import NoiseInUse
 from roitest.inference.routes import Route
 from roitest.inference.subject import Subject
 from roitest.inference.walking import LatticeRoute
@@ -15,10 +16,13 @@ MOST_DEPTH = 12
 MOST_BYTES = 150_000_000
 
 
-def connected_route(subject: Subject) -> Route:
+def connected_route(subject: Subject, noise: NoiseInUse) -> Route:
     search = subject.spec.search
-    if search == "lattice" or (search == "auto" and not _suits_engine(subject)):
-        return LatticeRoute(subject)
+    # Whether pixels are rounded is a matter of how they are stored, not of their noise.
+    if search == "lattice" or (
+        search == "auto" and not (noise.steps is None and _suits_engine(subject))
+    ):
+        return LatticeRoute(subject, noise)
     from roitest.inference.proofs import EngineRoute
 
     try:
@@ -26,7 +30,7 @@ def connected_route(subject: Subject) -> Route:
     except (ModelError, LimitError):  # a refusal that shows only once the graph is built
         if search == "engine":
             raise
-        return LatticeRoute(subject)
+        return LatticeRoute(subject, noise)
 
 
 def _suits_engine(subject: Subject) -> bool:

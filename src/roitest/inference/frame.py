@@ -69,21 +69,30 @@ class Frame:
             raise ImageError(f"{what} has shape {values.shape}, but the image has {self.space}.")
         return fitted
 
-    def fit_noise(self, sigma: ArrayLike | None, covariance: Any) -> NoiseModel:
+    def fit_noise(self, sigma: Any, covariance: Any, mask: Bools | None) -> NoiseModel:
         if (sigma is None) == (covariance is None):
             raise NoiseError(
                 "Give the noise as exactly one of `sigma` (--sigma), its standard deviation, "
-                "and `covariance` (--covariance)."
+                "and `covariance` (--covariance). Or test against `controls` (--controls)."
             )
         if sigma is None:
             return as_noise_model(covariance).for_image(self.pixels.shape, self.is_channels_last)
-        values = checked_sigma(sigma)
+        if type(sigma) in (int, float) and 1e-150 < sigma < 1e150:
+            return IndependentNoise(float(sigma) ** 2)
+        values = checked_sigma(sigma, may_be_zero=mask is not None)
         if values.size == 1:
             return IndependentNoise(values.item() ** 2)
         if (fitted := self.fit_map(values)) is None:
             raise NoiseError(
                 f"The `sigma` map has shape {values.shape}, but the image has {self.space}."
             )
+        if not (
+            fitted.all()
+            or np.all(
+                np.broadcast_to(fitted, self.pixels.shape), where=True if mask is None else mask
+            )
+        ):
+            raise NoiseError("`sigma` may be zero only outside the mask.")
         return IndependentNoise(fitted**2)
 
 

@@ -12,6 +12,7 @@ from roitest.arrays import Floats, Interval
 from roitest.errors import NoiseError
 from roitest.hypotheses.contrasts import Weights
 from roitest.hypotheses.parts import Part
+from roitest.inference.noise_in_use import NoiseInUse, Policy
 from roitest.inference.result import Result
 from roitest.inference.statistic import Statistic, applied
 from roitest.inference.subject import Subject
@@ -20,10 +21,6 @@ from roitest.stats.patches import Patch
 from roitest.stats.pvalues import Question
 
 Item = TypeVar("Item")
-
-_ESTIMATE_NOTE = (
-    "Approximate: the noise level was estimated from this image, assuming independent pixels."
-)
 
 
 class Measurement(NamedTuple):
@@ -43,51 +40,35 @@ class Measurement(NamedTuple):
 class GaussianNull:
     """Bad noise is refused at once, even where no region would have needed it."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, policy: Policy) -> None:
         self._subject, self.statistic = subject, Statistic(subject)
-        frame, spec, sigma = subject.frame, subject.spec, subject.record.sigma
-        self.is_approximate = isinstance(sigma, str) and sigma == "estimate"
-        if self.is_approximate:
-            from roitest.stats.robust import robust_sigma
-
-            has_template = subject.record.template is not None
-            pixels = self.statistic.residual(frame.pixels) if has_template else frame.pixels
-            sigma = robust_sigma(pixels, subject.mask)
-            subject.notes.insert(0, _ESTIMATE_NOTE)
-        self._residual = self.statistic.residual(frame.pixels)
+        self.noise = NoiseInUse(subject, self.statistic, policy)
+        self._residual = self.statistic.residual(subject.frame.pixels)
         self._shared: tuple[Floats | None, dict[Hashable, Any]] = None, {}
-        self.noise = self.reference_noise = frame.fit_noise(sigma, spec.covariance)
-        reference = spec.comparison.references()
-        if reference and not (reference.sigma is None and reference.covariance is None):
-            self.reference_noise = frame.fit_noise(reference.sigma, reference.covariance)
-
-    @property
-    def all_noise(self) -> list[tuple[NoiseModel, float]]:
-        """Its independent parts in the statistic, each a covariance times a factor."""
-        count = len(self.statistic.references)
-        return [(self.noise, 1.0), *([(self.reference_noise, 1 / count)] if count else [])]
 
     def measure(self, part: Part) -> Measurement | None:
         """None if there is nothing to test."""
         if (weights := self.statistic.weights(part)) is None:
             return None
-        variance, from_references = self._variance(self.noise, weights), 0.0
+        (noise, _), *references = self.noise.parts
+        variance, from_references = self._variance(noise, weights), 0.0
         if not 0 < variance < math.inf:
             raise NoiseError(
                 f"The statistic's variance is {variance:.3g}: the covariance is not positive "
                 "definite, or it or the contrast's weights are out of all scale."
             )
-        if self.statistic.references:
-            noise = self.reference_noise
-            each = variance if noise is self.noise else self._variance(noise, weights)
-            from_references = each / len(self.statistic.references)
+        for other, factor in references:
+            from_references = factor * (
+                variance if other is noise else self._variance(other, weights)
+            )
         shared = self.once(weights.shared, "value", lambda patch: applied(patch, self._residual))
         statistic = applied(weights.own, self._residual) + (shared or 0.0)
         return Measurement(weights, statistic, variance, from_references)
 
     def direction(self, measured: Measurement) -> Floats:
         """How the image moves with each standard error. References move too, but select nothing."""
-        return self.noise.times(measured.weights.dense(self._residual.shape)) / measured.error
+        spread = self.noise.image.times(measured.weights.dense(self._residual.shape))
+        return self.noise.confined(spread / measured.error)
 
     def once(
         self, shared: Patch | None, what: Hashable, find: Callable[[Patch], Item]
@@ -118,7 +99,10 @@ class GaussianNull:
         return Question(measured.statistic / error, spec.alternative, spec.null_value / error)
 
     def untested(self, part: Part, **found: Any) -> Result:
-        return self._subject.result(part, approximate=self.is_approximate, **found)
+        noise = self.noise
+        return self._subject.result(
+            part, noise=noise.description, approximate=noise.is_approximate, **found
+        )
 
     def result(self, part: Part, measured: Measurement, bounds: Interval, **found: Any) -> Result:
         """`bounds` are those of log p. Any intervals among `found` are in standard errors."""
@@ -127,13 +111,12 @@ class GaussianNull:
         if "naive_pvalue" not in found:
             found["naive_pvalue"] = self.question(measured).naive_pvalue()
         found.setdefault("status", "ok")
-        return self._subject.result(
+        return self.untested(
             part,
             pvalue=math.exp(bounds[1]),
             log_pvalue=bounds[1],
             pvalue_bounds=(math.exp(bounds[0]), math.exp(bounds[1])),
             statistic=measured.statistic,
             standard_error=measured.error,
-            approximate=self.is_approximate,
             **found,
         )

@@ -27,11 +27,17 @@ from roitest.hypotheses.selections import Selection
 from roitest.inference.effect import Search, picklable
 from roitest.inference.routes import Found, Line, Route
 from roitest.inference.subject import Subject
-from roitest.inference.ties import tie_note
 from roitest.inference.watch import OutOfTimeError, Watch
 from roitest.regions import Region
 from roitest.stats.pvalues import Question, Tolerance, Truncation
 
+# An end of the truncation set this near the statistic, relative to its size, is the statistic.
+TIE = 1e-13
+
+_ON_EDGE = (
+    "The image lies exactly on the edge of its selection, which continuous noise never does. The "
+    "p-value is therefore given as 1."
+)
 _GAVE_UP = (
     "The engine gave up on a part of the line: the model jumps or is undefined there, or its "
     'bounds stay too wide. The default method with search="lattice" (--search lattice) needs none.'
@@ -77,7 +83,14 @@ class Proof:
         self._conditions = Conditions(self.marking.margins.values, self.marking.required)
 
     def tie(self, known: Truncation) -> str | None:
-        return tie_note(self.marking, self.line, self._direction, known)
+        """Continuous noise never puts an image on an end of its truncation set. A drawing can."""
+        statistic, steps = self.line.statistic, np.abs(self._direction)
+        # Scores round at the size of the pixels, which may lie thousands of steps from zero.
+        size = np.abs(self.line.image).max() * np.count_nonzero(steps) / steps.sum()
+        margin = max(TIE * max(abs(statistic), 1.0), 8 * sys.float_info.epsilon * float(size))
+        possible, points = known.inside + known.undecided, (statistic - margin, statistic + margin)
+        is_within = all(any(low <= point <= high for low, high in possible) for point in points)
+        return None if is_within else _ON_EDGE
 
     def search(
         self, connected: bool, *jobs: Callable[[Search], None], known: Truncation | None = None

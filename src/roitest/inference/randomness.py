@@ -8,9 +8,9 @@ from roitest.arrays import Floats
 
 
 def generator_for(
-    pixels: Floats, rng: int | np.random.Generator | None
+    pixels: Floats, rng: int | np.random.Generator | None, purpose: int = 0
 ) -> tuple[np.random.Generator, int]:
-    """A generator, and the seed that gives it again for this image.
+    """A generator, and the seed that gives it again for this image and purpose.
 
     The image's checksum is the default seed, so a rerun cannot shop for a p-value. It is mixed
     into a given seed too: otherwise every image of a study would get the same draw, and a
@@ -22,5 +22,5 @@ def generator_for(
     if isinstance(rng, np.random.Generator):
         rng = int(rng.integers(2**32))
     seed = checksum if rng is None else int(rng)
-    sequence = np.random.SeedSequence(seed, spawn_key=(checksum, pixels.size))
+    sequence = np.random.SeedSequence(seed, spawn_key=(checksum, pixels.size + purpose))
     return np.random.Generator(np.random.SFC64(sequence)), seed

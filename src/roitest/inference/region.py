@@ -45,7 +45,7 @@ def region_test(
             region or its scores; or a saved `Prediction`.
         image: One image, with or without batch and channel axes of length one.
         sigma: The noise's standard deviation: a number, one for each channel, or a map.
-            "estimate" takes it from the image itself, and makes the result approximate.
+            "estimate" takes it, and any correlation, from the image: the result is approximate.
         covariance: In place of `sigma`: a dense or sparse matrix over `image.ravel()`, a linear
             operator, `Stationary`, `Separable`, or a model from `fit_noise` or `load_noise`.
         select: How scores become a region. Optional if the model ends in a sigmoid or softmax.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from roitest.frontend.pytorch import is_module
 from roitest.frontend.sources import Needs, Source
 from roitest.hypotheses.contrasts import Contrast
 from roitest.hypotheses.scorers import Marking, Scorer
-from roitest.hypotheses.selections import Selection, implied_selection
+from roitest.hypotheses.selections import AsMarked, Selection, implied_selection
 from roitest.inference.frame import Frame, checked_mask
 
 
@@ -45,6 +46,16 @@ class Selector:
         self.frame = Frame.of(self.runner.image, image)
         self.mask = checked_mask(mask, self.frame.space)
         self.select = contrast.selection(select or implied_selection(self.runner.ending()))
+
+    @property
+    def has_scores(self) -> bool:
+        """Or does the source give only the region?"""
+        return self.source.can_rerun and not isinstance(self.select, AsMarked)
+
+    def replace_image(self, pixels: Floats) -> None:
+        pixels.setflags(write=False)
+        self.frame = replace(self.frame, pixels=pixels)
+        self.__dict__.pop("plain", None)
 
     def mark(self, pixels: Floats) -> Marking:
         """By one plain forward pass, for any image like the frame's."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from roitest.arrays import Floats
+from roitest.arrays import Bools, Floats
 from roitest.errors import ImageError, OptionError
 from roitest.frontend.images import real_array
 from roitest.hypotheses.contrasts import Weights
-from roitest.hypotheses.parts import Part
+from roitest.hypotheses.parts import Part, Surroundings
 from roitest.inference.frame import Frame
 from roitest.inference.subject import Subject
 from roitest.stats.patches import Patch
@@ -21,6 +25,7 @@ class Statistic:
         self._frame, self._mask, self._contrast = frame, subject.mask, subject.spec.comparison
         self.channel_weights = self._contrast.channel_weights(len(frame.pixels))
         self._pixels = frame.pixels[0].size if self._mask is None else np.count_nonzero(self._mask)
+        self._narrowed: Callable[[Surroundings], Surroundings] | None = None
         self.references: list[Floats] = []
         self.expected: Floats | None = None
         if record.references is not None:
@@ -33,18 +38,33 @@ class Statistic:
         elif record.template is not None:
             self.expected = frame.fit_mean(record.template, "The template")
 
+    def weigh_only(self, pixels: Bools) -> None:
+        """Give no weight to the other pixels, be they in the region or not."""
+        self._mask, self._pixels = pixels, np.count_nonzero(pixels)
+        self._narrowed = functools.lru_cache(maxsize=1)(
+            lambda around: replace(
+                around, pixels=pixels if around.pixels is None else pixels & around.pixels
+            )
+        )
+
     def weights(self, part: Part) -> Weights | None:
         """None if the region is empty or full, or the contrast has nothing to compare."""
         shape = self._frame.pixels.shape
-        if not 0 < part.region.size < self._pixels:
+        region, around = part.region, part.surroundings
+        if self._narrowed is not None and self._mask is not None:
+            region = region._replace(inside=region.inside & self._mask[region.box])
+            around = self._narrowed(around)
+        if not 0 < region.size < self._pixels:
             return None
-        weights = self._contrast.patches(part.region, part.surroundings, shape)
+        weights = self._contrast.patches(region, around, shape)
         if weights is None or self.channel_weights is not None:
             return weights
         values = weights.own.values  # of a user's contrast
         values = values if values.shape == shape else self._in_our_layout(values)
         if self._mask is not None and values[:, ~self._mask].any():
-            raise OptionError("The contrast gives weight to pixels outside the mask.")
+            raise OptionError(
+                "The contrast gives weight to pixels outside the mask, or in a perfectly flat area."
+            )
         return Weights(weights.own._replace(values=values)) if values.any() else None
 
     def residual(self, pixels: Floats) -> Floats:

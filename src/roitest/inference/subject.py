@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from roitest.arrays import Floats
 from roitest.frontend.sources import Source
 from roitest.hypotheses.parts import Part, Surroundings, lesions_of
 from roitest.hypotheses.scorers import Marking
@@ -26,6 +27,11 @@ class Subject:
         self.frame, self.mask = self.selector.frame, self.selector.mask
         self.notes = source.notes(self.frame.pixels)
         """For every result."""
+
+    def replace_image(self, pixels: Floats) -> None:
+        """Test these pixels in its place."""
+        self.selector.replace_image(pixels)
+        self.frame = self.selector.frame
 
     def whole(self, marking: Marking) -> Part:
         others = self.mask if marking.rivals is None else marking.rivals

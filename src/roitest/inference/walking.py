@@ -11,6 +11,8 @@ from roitest.arrays import Floats
 from roitest.errors import ImageError
 from roitest.hypotheses.parts import touching
 from roitest.inference.effect import Search, picklable
+from roitest.inference.noise_in_use import NoiseInUse
+from roitest.inference.rounding import Rounding
 from roitest.inference.routes import Found, Line, Route
 from roitest.inference.selector import Selector
 from roitest.inference.subject import Subject
@@ -25,13 +27,15 @@ _USUAL_PASSES = 60
 class LatticeRoute(Route):
     name = "lattice"
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self.marking = subject, subject.selector.plain
+    def __init__(self, subject: Subject, noise: NoiseInUse) -> None:
+        self._subject, self.marking, self._rounding = subject, subject.selector.plain, None
+        if noise.steps is not None:
+            self._rounding = Rounding(noise.steps, noise.originals)
 
     def find(self, line: Line, question: Question, tolerance: Tolerance) -> Found:
         subject, spec = self._subject, self._subject.spec
         start = Run(Lattice(line.statistic, question.mean))
-        walk, obstacle = _walk(subject.selector, line, start, subject.watch), None
+        walk, obstacle = _walk(subject.selector, line, start, subject.watch, self._rounding), None
         try:
             walk.refine(question, tolerance)
             obstacle = f"The walk along the lattice ended after {MOST_POINTS} points."
@@ -39,7 +43,7 @@ class LatticeRoute(Route):
             pass
         except ImageError as error:  # which says nothing of the selection there
             obstacle = f"The search stopped at an image near this one. {error}"
-        saved = SavedWalk(subject.selector, line, spec.time_limit, spec.progress)
+        saved = SavedWalk(subject.selector, line, self._rounding, spec.time_limit, spec.progress)
         return Found(walk.known(), saved, obstacle)
 
 
@@ -47,6 +51,7 @@ class LatticeRoute(Route):
 class SavedWalk:
     selector: Selector | None
     line: Line
+    rounding: Rounding | None
     time_limit: float | None
     progress: bool | None
 
@@ -59,7 +64,7 @@ class SavedWalk:
         if selector is None or not selector.mark(self.line.image).agrees_with(selector.plain):
             return known
         with Watch(self.time_limit, self.progress, "Interval") as watch:
-            walk = _walk(selector, self.line, known, watch)
+            walk = _walk(selector, self.line, known, watch, self.rounding)
             for index, job in enumerate(jobs):
                 watch.begin_part(index, len(jobs))
                 with contextlib.suppress(OutOfTimeError, ImageError):
@@ -67,11 +72,15 @@ class SavedWalk:
         return walk.known()
 
 
-def _walk(selector: Selector, line: Line, start: Run, watch: Watch) -> Walk:
+def _walk(
+    selector: Selector, line: Line, start: Run, watch: Watch, rounding: Rounding | None
+) -> Walk:
     direction, near = line.direction(), None if line.alone is None else touching(line.alone)
+    rounded = None if rounding is None else rounding.of_moves(line.image)
 
     def moved_to(position: float) -> Floats:
         image = direction * (position - line.statistic)
+        image = image if rounded is None else rounded(image)
         image += line.image
         return image
 

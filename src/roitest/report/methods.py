@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from numbers import Real
 from typing import Any
 
 from roitest.cohort.layout import LEVEL
 from roitest.cohort.rows import Job
 from roitest.cohort.table import Cohort
+from roitest.inference import adjustments
 from roitest.inference.specification import Specification
 
 _ALTERNATIVES = {
@@ -42,6 +44,7 @@ def methods_paragraph(job: Job, cohort: Cohort) -> str:
         f"The null hypothesis was that its expectation is {spec.null_value:g}.",
         f"The noise was taken to be Gaussian, with {_noise(spec.sigma, spec.covariance)}.",
         *_reference_noise(spec),
+        *_adjustments(cohort, unit),
         *analysis.method.describe(spec, analysis.source),
         f"Tests were {_ALTERNATIVES[spec.alternative]}.",
         *_extras(spec, job.confidence_level),
@@ -78,10 +81,7 @@ def _noise(sigma: Any, covariance: Any) -> str:
     if covariance is not None:
         return _NOISE.get(type(covariance).__name__, "a given covariance")
     if isinstance(sigma, str):
-        return (
-            "independent pixels and a standard deviation estimated robustly from each image "
-            "itself, which makes the p-values approximate"
-        )
+        return "a covariance estimated from each image itself, which makes the p-values approximate"
     if isinstance(sigma, Real):
         return f"independent pixels and a standard deviation of {float(sigma):g}"
     return "independent pixels and given standard deviations"
@@ -93,6 +93,12 @@ def _reference_noise(spec: Specification) -> list[str]:
     if reference.sigma is None and reference.covariance is None:
         return ["The references had the same noise."]
     return [f"That of the references had {_noise(reference.sigma, reference.covariance)}."]
+
+
+def _adjustments(cohort: Cohort, unit: str) -> list[str]:
+    counts = Counter(note for row in cohort.rows for note in row.get("notes", ()))
+    made = (each for each in adjustments.ALL if counts[each.note])
+    return [f"In {_count(counts[each.note], unit)}, {each.account}." for each in made]
 
 
 def _extras(spec: Specification, confidence_level: float | None) -> list[str]:

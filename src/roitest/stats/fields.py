@@ -18,7 +18,13 @@ from roitest.limits import require_values
 from roitest.stats import lanczos
 from roitest.stats.descriptions import describe
 from roitest.stats.matrices import ASYMMETRY, cholesky, symmetric_matrix
-from roitest.stats.noise import NoiseModel, checked_sigma, finite_numbers, not_positive_definite
+from roitest.stats.noise import (
+    NoiseModel,
+    checked_sigma,
+    finite_numbers,
+    not_positive_definite,
+    sigma_in_words,
+)
 from roitest.stats.patches import Patch
 
 
@@ -188,6 +194,25 @@ class Stationary(_Field):
             taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / each) ** 2)
             kernel = np.multiply.outer(kernel, np.correlate(taps, taps, "full") / (taps @ taps))
         return cls(kernel)
+
+    def scaled(self, factor: float) -> Stationary:
+        """With its covariance times this factor."""
+        return Stationary(factor * self.kernel, scale=self.scale, channels=self.channels)
+
+    def describe(self) -> str:
+        level = self.variance * (1 if self.channels is None else self.channels.diagonal())
+        text = sigma_in_words(level if self.scale is None else np.mean(level) * self.scale**2)
+        if self.kernel.size == 1:
+            return f"independent, {text}"
+        return f"{text}, neighbours correlate by {max(self.neighbour_correlations()):.2f}"
+
+    def neighbour_correlations(self) -> list[float]:
+        """Along each axis."""
+        padded, centre = (
+            np.pad(self.kernel / self.variance, 1),
+            np.array(self.kernel.shape) // 2 + 1,
+        )
+        return [float(padded[tuple(centre + step)]) for step in np.eye(padded.ndim, dtype=int)]
 
     @property
     def variance(self) -> float:

@@ -40,6 +40,10 @@ class NoiseModel(ABC):
     def draw(self, rng: np.random.Generator, shape: Shape) -> Floats:
         """One sample of the noise, in a new array."""
 
+    def describe(self) -> str:
+        """For a result's `noise`."""
+        return "a given covariance"
+
     def for_image(self, shape: Shape, channels_last: bool = False) -> NoiseModel:
         """The model to use on such an image, or an error that says why it does not fit."""
         return self
@@ -56,6 +60,9 @@ class IndependentNoise(NoiseModel):
 
     def __repr__(self) -> str:
         return describe(self, variance=self.variance)
+
+    def describe(self) -> str:
+        return f"independent, {sigma_in_words(self.variance)}"
 
     def times(self, weights: Floats) -> Floats:
         return weights * self.variance
@@ -84,12 +91,20 @@ class IndependentNoise(NoiseModel):
         return np.tensordot(np.square(channels), variance, 1)[None]
 
 
-def checked_sigma(sigma: ArrayLike) -> Floats:
+def sigma_in_words(variance: Floats | float) -> str:
+    low, high = (
+        (variance, variance) if isinstance(variance, float) else (variance.min(), variance.max())
+    )
+    return f"sigma {low**0.5:.4g}" + (f" to {high**0.5:.4g}" if high > low else "")
+
+
+def checked_sigma(sigma: ArrayLike, may_be_zero: bool = False) -> Floats:
     values = np.asarray(sigma)
     if values.dtype.kind not in "iuf":
         raise NoiseError(f"`sigma` must be a number or an array of numbers, not {sigma!r}.")
     # Beyond these, the variance is not a float64.
-    if not (values.size and float(values.min()) > 1e-150 and float(values.max()) < 1e150):
+    counted = values[values != 0] if may_be_zero else values
+    if not (counted.size and float(counted.min()) > 1e-150 and float(counted.max()) < 1e150):
         found = (
             f"it is {values}"
             if values.size <= 1

@@ -76,10 +76,11 @@ class _Conditional(Method):
     needs_proof = True
 
     @abstractmethod
-    def route(self, subject: Subject) -> Route: ...
+    def route(self, subject: Subject, null: GaussianNull) -> Route: ...
 
     def run(self, subject: Subject) -> list[Result]:
-        null, route, results = GaussianNull(subject), self.route(subject), []
+        null = GaussianNull(subject, "note")
+        route, results = self.route(subject, null), []
         parts = subject.parts(route.marking)
         for index, part in enumerate(parts):
             subject.watch.begin_part(index, len(parts))
@@ -93,7 +94,7 @@ class _Conditional(Method):
 
 
 class Exact(_Conditional):
-    def route(self, subject: Subject) -> Route:
+    def route(self, subject: Subject, null: GaussianNull) -> Route:
         from roitest.inference.proofs import EngineRoute
 
         return EngineRoute(subject, connected=False)
@@ -106,8 +107,8 @@ class Connected(_Conditional):
     needs_proof = False
     options = ("search",)
 
-    def route(self, subject: Subject) -> Route:
-        return connected_route(subject)
+    def route(self, subject: Subject, null: GaussianNull) -> Route:
+        return connected_route(subject, null.noise)
 
     def describe(self, spec: Specification, source: Source) -> list[str]:
         return [
@@ -117,7 +118,7 @@ class Connected(_Conditional):
 
 
 class OverConditioned(_Conditional):
-    def route(self, subject: Subject) -> Route:
+    def route(self, subject: Subject, null: GaussianNull) -> Route:
         from roitest.inference.proofs import LinearPieceRoute
 
         return LinearPieceRoute(subject, connected=True)

@@ -31,12 +31,13 @@ class Hybrid(Connected):
     def run(self, subject: Subject) -> list[Result]:
         if not subject.selector.source.can_rerun:
             return Simultaneous().run(subject)
-        null, spec, plain = GaussianNull(subject), subject.spec, subject.selector.plain
+        null = GaussianNull(subject, "adapt")
+        spec, plain = subject.spec, subject.selector.plain
         parts = subject.parts(plain)
         bounded = simultaneous_tests(subject, null, parts)
         if not any(_needs_search(each, spec) for each in bounded):
             return [_joined(each, None) for each in bounded]
-        route = connected_route(subject)
+        route = connected_route(subject, null.noise)
         if not route.marking.agrees_with(plain):  # the engine's float64 put a pixel elsewhere
             parts = subject.parts(route.marking)
             bounded = simultaneous_tests(subject, null, parts)

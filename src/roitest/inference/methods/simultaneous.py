@@ -17,6 +17,9 @@ from roitest.inference.specification import Specification
 from roitest.inference.subject import Subject
 from roitest.outlines.bound import Measure, OutlineBound, log_pvalue, margin
 
+# A noise model from one image needs a table of its own, which fewer standard errors are not worth.
+LEAST_FOR_OWN_TABLE = 5.0
+
 BOUND = (
     "a bound that holds for all regions of an image at once, from the length of the region's "
     "outline and the Gaussian isoperimetric inequality"
@@ -31,6 +34,8 @@ class OutlineEffect:
     error: float
     bound: OutlineBound | None
     measures: tuple[Measure, ...]
+    least: float
+    """A smaller distance gets p = 1 unseen."""
 
     @cached_property
     def allowance(self) -> float:
@@ -44,7 +49,9 @@ class OutlineEffect:
     def log_pvalue(self, distance: float) -> float:
         """For a mean that lies this far from the statistic."""
         assert self.bound is not None
-        if distance * self.error <= self.bound.least_allowance(*self.measures):
+        if distance < self.least or distance * self.error <= self.bound.least_allowance(
+            *self.measures
+        ):
             return 0.0
         return log_pvalue(distance - self.allowance)
 
@@ -59,7 +66,8 @@ class OutlineEffect:
 
 def simultaneous_tests(subject: Subject, null: GaussianNull, parts: list[Part]) -> list[Result]:
     shape, channels = subject.frame.pixels.shape, null.statistic.channel_weights
-    bound = OutlineBound(null.all_noise, channels, shape, keep=not null.is_approximate)
+    bound = OutlineBound(null.noise.parts, channels, shape, keep=not null.noise.is_approximate)
+    least = LEAST_FOR_OWN_TABLE if null.noise.is_approximate else 0.0
 
     def test(part: Part) -> Result:
         if (measured := null.measure(part)) is None:
@@ -67,7 +75,7 @@ def simultaneous_tests(subject: Subject, null: GaussianNull, parts: list[Part]) 
         question, weights = null.question(measured), measured.weights
         shared = null.once(weights.shared, "outline", bound.measure)
         measures = (bound.measure(weights.own), *([] if shared is None else [shared]))
-        effect = OutlineEffect(question.statistic, measured.error, bound, measures)
+        effect = OutlineEffect(question.statistic, measured.error, bound, measures, least)
         lead = question.statistic - question.mean
         log_p = effect.log_pvalue(
             {"greater": lead, "less": -lead}.get(question.alternative, abs(lead))
@@ -88,7 +96,7 @@ class Simultaneous(Method):
     needs_reruns = False
 
     def run(self, subject: Subject) -> list[Result]:
-        null = GaussianNull(subject)
+        null = GaussianNull(subject, "adapt")
         return simultaneous_tests(subject, null, subject.parts(subject.selector.plain))
 
     def describe(self, spec: Specification, source: Source) -> list[str]:

@@ -39,9 +39,11 @@ class Split(Method):
     options = ("gamma",)
 
     def run(self, subject: Subject) -> list[Result]:
-        null, pixels, gamma = GaussianNull(subject), subject.frame.pixels, _gamma(subject.spec)
+        null = GaussianNull(subject, "refuse")
+        pixels, gamma = subject.frame.pixels, _gamma(subject.spec)
         rng, seed = generator_for(pixels, subject.spec.rng)
-        own_region, draw = subject.selector.plain.region, null.noise.draw(rng, pixels.shape)
+        own_region = subject.selector.plain.region
+        draw = null.noise.confined(null.noise.image.draw(rng, pixels.shape))
         marking = subject.selector.mark(pixels + gamma * draw)
         if (dice := _dice(marking.region, own_region)) < LOW_DICE:
             subject.notes.append(_UPSET_NOTE)

@@ -1,0 +1,123 @@
+"""What an image's values show of how it was made: rounding, blank areas and copied channels.
+
+Continuous noise never repeats a value, so an image without repeats has none of them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from roitest.arrays import Bools, Floats
+
+SAMPLE = 4096
+# Noise that is rounded to its own standard deviation leaves 72% of neighbours unequal, and to three
+# times that, 25%. An image with fewer is a drawing.
+LEAST_UNEQUAL = 0.15
+FEWEST_PIXELS = 48
+# A run of equal values is blank if noise would make one in fewer than this share of images.
+CHANCE = 1e-4
+SHORTEST_RUN = 5
+COPIED_SHARE = 0.95
+
+
+class Storage(NamedTuple):
+    steps: Floats | None = None
+    """Between the values that each channel can take, as channels × 1 × …; 0 for no grid."""
+    blank: Bools | None = None
+    """Padding, or what skull-stripping left."""
+    originals: tuple[int, ...] | None = None
+    """For each channel, the one that it is a copy of, or itself."""
+    is_drawing: bool = False
+    """It has no noise to speak of."""
+
+
+def storage_of(image: Floats) -> Storage:
+    """`image` is channels × space."""
+    flat = image.reshape(len(image), -1)
+    # An odd stride does not fall in step with the rows.
+    sample = flat[:, :: flat.shape[1] // SAMPLE | 1]
+    ordered = np.sort(sample, axis=None)
+    # Single precision repeats a value or two by chance.
+    if np.count_nonzero(ordered[1:] == ordered[:-1]) <= ordered.size // 1000:
+        return Storage()
+    blank = _blank(image)
+    if image[0].size < FEWEST_PIXELS or _unequal_share(image, ~blank) < LEAST_UNEQUAL:
+        return Storage(is_drawing=True)
+    places = np.flatnonzero(~blank)
+    sample = flat[:, places[:: len(places) // SAMPLE | 1]]
+    steps = np.array([_step(channel) for channel in sample]).reshape(-1, *[1] * blank.ndim)
+    return Storage(steps if steps.any() else None, blank if blank.any() else None, _copies(sample))
+
+
+def _step(values: Floats) -> float:
+    levels = np.unique(values)
+    if not 1 < len(levels) < 0.99 * len(values):
+        return 0.0
+    gaps = np.diff(levels)
+    multiples = gaps / np.quantile(gaps, 0.1, method="lower")
+    is_whole = np.abs(multiples - multiples.round()) < 0.02
+    counted = is_whole & (multiples > 0.5)
+    step = float(gaps[counted].sum() / multiples[counted].round().sum())
+    return step if is_whole.mean() > 0.9 else 0.0
+
+
+def _copies(sample: Floats) -> tuple[int, ...] | None:
+    originals = [
+        next(i for i in range(c + 1) if np.mean(sample[i] == sample[c]) >= COPIED_SHARE)
+        for c in range(len(sample))
+    ]
+    return None if len(set(originals)) == len(sample) else tuple(originals)
+
+
+def _equal_to_next(image: Floats, axis: int) -> Bools:
+    """With `axis` first."""
+    lines = np.moveaxis(image, axis + 1, 1)
+    return np.asarray((lines[:, 1:] == lines[:, :-1]).all(axis=0))
+
+
+def _unequal_share(image: Floats, usable: Bools) -> float:
+    """Of the neighbours along the longest axis."""
+    axis = int(np.argmax(usable.shape))
+    lines = np.moveaxis(usable, axis, 0)
+    pairs = lines[1:] & lines[:-1]
+    unequal = np.count_nonzero(pairs & ~_equal_to_next(image, axis))
+    return float(unequal / max(int(np.count_nonzero(pairs)), 1))
+
+
+def _blank(image: Floats) -> Bools:
+    """Flat areas, unless they are bright and lie within the image, as a saturated lesion does."""
+    first = image[0]
+    blank = np.zeros(first.shape, bool)
+    # The commonest value may be the blank one, so it says nothing of how often noise repeats.
+    values, counts = np.unique(first.ravel()[:: first.size // SAMPLE | 1], return_counts=True)
+    repeating = 1 - _unequal_share(image, first != values[counts.argmax()])
+    if repeating > 1 - LEAST_UNEQUAL:
+        return blank
+    length = math.log(CHANCE / first.size) / math.log(min(max(1.5 * repeating, 0.01), 0.9))
+    for axis in range(first.ndim):
+        runs = _runs(_equal_to_next(image, axis), max(math.ceil(length), SHORTEST_RUN - 1))
+        np.moveaxis(blank, axis, 0)[: len(runs)] |= runs
+    if not blank.any():
+        return blank
+    from scipy import ndimage
+
+    inner = np.zeros(first.shape, bool)
+    inner[*(slice(1, -1) if n > 2 else slice(None) for n in first.shape)] = True
+    levels = np.unique(first[blank & (~inner | (first <= np.median(first[~blank])))])
+    is_level = np.isin(first, levels)
+    numbers, count = ndimage.label(is_level)
+    has_run = np.zeros(count + 1, bool)
+    has_run[numbers[blank & is_level]] = True
+    return np.asarray(has_run[numbers])
+
+
+def _runs(marks: Bools, length: int) -> Bools:
+    """Where `length` true values in a row begin, along the first axis."""
+    covered = 1
+    while covered < length and marks.any():
+        shift = min(covered, length - covered)
+        marks, covered = marks[shift:] & marks[: max(len(marks) - shift, 0)], covered + shift
+    return marks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Unpack
@@ -36,6 +36,7 @@ def cohort_test(
     channel: int | None = None,
     slices: int | None = None,
     key: str | None = None,
+    modalities: Sequence[str] | None = None,
     reference: PathLike | Iterable[PathLike] | None = None,
     lesions: bool = False,
     min_size: int = 1,
@@ -57,6 +58,7 @@ def cohort_test(
         channel: The one channel of each file that the model sees.
         slices: Test a volume slice by slice, along this axis of `read_scan`'s array.
         key: The array to read from .npz files that have several.
+        modalities: The files of a case that become its channels, in order: ["flair", "t1"].
         reference: One or more places, as for `mask`: each region's mean, or else `contrast`, is
             compared with the same in those scans.
         lesions: Use `lesion_tests`. A scan's p-value is then its least Holm-adjusted one.
@@ -85,7 +87,8 @@ def cohort_test(
         Specification(**keywords, lesions=rule if lesions else None), reference
     )
     analysis = Analysis(model, spec)
-    job = Job(analysis, Reader(analysis.source.input, channel, slices, key), confidence_level)
+    reader = Reader(analysis.source.input, channel, slices, key, modalities)
+    job = Job(analysis, reader, confidence_level)
     return run_cohort(job, images, places, out, overwrite, workers, scheduler, on_row)
 
 

@@ -46,6 +46,9 @@ class FileOptions:
     key: Annotated[
         str | None, _files(metavar="NAME", help="The array of an .npz file that has several.")
     ] = None
+    modalities: Annotated[
+        str | None, _files(metavar="A,B", help="The files of a case that are its channels.")
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from roitest.cohort.layout import FORMAT_VERSION
 from roitest.cohort.rows import Job
+from roitest.datasets.modalities import as_modalities
 from roitest.hypotheses.contrasts import Contrast
 from roitest.hypotheses.maps import ScoreMap
 from roitest.stats.descriptions import shown
@@ -27,6 +28,8 @@ def record_of(job: Job, roles: list[str]) -> dict[str, Any]:
     settings = vars(spec) | {"contrast": spec.comparison, "lesions": spec.lesions is not None}
     settings |= {"min_size": spec.lesions.min_size} if spec.lesions else {}
     settings |= {"channel": reader.channel, "slices": reader.slices, "key": reader.key}
+    if modalities := as_modalities(reader.modalities):
+        settings["modalities"] = ",".join(modalities)
     settings |= dict.fromkeys(roles, "from files") | {"reference": roles.count("reference")}
     del settings["progress"]
     return {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from roitest.arrays import Array, Shape
 from roitest.errors import ImageError, OptionError
 from roitest.frontend.images import ImageInput
-from roitest.io.files import MOST_COLOURS, Scan
+from roitest.io.files import MOST_COLOURS, Scan, naming
+from roitest.limits import require_pixels
 
 # Two grids are the same if no corner is further apart than this many pixels.
 _GRID_TOLERANCE = 0.1
@@ -47,7 +49,8 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
         if model.channels not in (1, 3, None):
             raise ImageError(
                 f"It is grey, but the model takes {model.channels} channels. Copies of one channel "
-                "would share their noise, so let the model itself copy a one-channel input."
+                "would share their noise, so let the model itself copy a one-channel input. If "
+                "each channel has a file of its own, name them with `modalities` (--modalities)."
             )
     elif len(axes) == rank + 1 and model.channels == 1 and axes[-1] <= MOST_COLOURS:
         colours = scan.pixels.reshape(axes)  # a picture that was saved as a plain array
@@ -77,6 +80,22 @@ def _needs_channel(count: int) -> OptionError:
         f"It has {count} different channels, but the model takes one. "
         "Choose it with `channel` (--channel N), counting from 0."
     )
+
+
+def as_channels(scans: Sequence[Scan], names: Sequence[str]) -> Scan:
+    """The modalities of one case as one scan, on the grid of the first."""
+    first, channels = scans[0], list[Array]()
+    require_pixels(sum(scan.pixels.size for scan in scans))
+    for scan, name in zip(scans, names, strict=True):
+        with naming(name):
+            scan = on_grid_of(first, scan)
+            if long_axes(scan.space) != long_axes(first.space):
+                raise ImageError(f"Its shape is {scan.space}, but {names[0]} has {first.space}.")
+            pixels = scan.pixels.reshape(*first.space, -1)
+            if pixels.any() and any(np.array_equal(pixels, each) for each in channels):
+                raise ImageError("It is a copy of another modality, so they share their noise.")
+        channels.append(pixels)
+    return replace(first, pixels=np.concatenate(channels, axis=-1), has_channels=True)
 
 
 def on_grid_of(scan: Scan, other: Scan) -> Scan:

@@ -13,8 +13,18 @@ import numpy as np
 
 from roitest.arrays import Array
 from roitest.caching import RecentItems
-from roitest.datasets.arranging import long_axes, model_image, on_grid_of, slice_count, slice_of
+from roitest.datasets.arranging import (
+    as_channels,
+    long_axes,
+    model_image,
+    on_grid_of,
+    slice_count,
+    slice_of,
+)
 from roitest.datasets.cases import Case, PathLike, as_paths, find_cases
+from roitest.datasets.modalities import Joiner, as_modalities
+from roitest.datasets.names import patient_named_by
+from roitest.datasets.partners import Search
 from roitest.errors import ImageError, OptionError, RoitestError
 from roitest.frontend.images import ImageInput
 from roitest.frontend.predictions import Prediction
@@ -22,6 +32,7 @@ from roitest.frontend.sources import Source
 from roitest.hypotheses.contrasts import Reference
 from roitest.inference.specification import Record, Specification
 from roitest.io.files import Scan, naming, open_source, read_source
+from roitest.io.sources import Source
 
 Places = list[tuple[str, PathLike]]
 """Where the files of each role lie: mask, sigma, template, reference, repeat or prediction."""
@@ -63,6 +74,8 @@ class Reader:
     channel: int | None = None
     slices: int | None = None
     key: str | None = None
+    modalities: str | Sequence[str] | None = None
+    """The files of a case that become its channels, by the ends of their names."""
     join_series: bool = True
     """Without a layout: take a DICOM series as one volume."""
     _volumes: RecentItems = field(default_factory=lambda: RecentItems(capacity=1), compare=False)
@@ -74,9 +87,8 @@ class Reader:
         rank = 2 if self.layout is None else len(self.layout.space)
         has_volumes = self.join_series if self.layout is None else rank > 2
         samples = []
-        for case in find_cases(
-            as_paths(images), places, has_volumes or self.slices is not None, skip
-        ):
+        search = Search(has_volumes or self.slices is not None, self._joiner())
+        for case in find_cases(as_paths(images), places, search, skip):
             count = None
             if self.slices is not None and case.problem is None:
                 try:
@@ -120,6 +132,13 @@ class Reader:
         (image,), others = arrays.pop("scan"), {role: each for role, (each,) in arrays.items()}
         return Record(image, references=references, **others)
 
+    def _joiner(self) -> Joiner:
+        modalities = as_modalities(self.modalities)
+        if self.layout is None:
+            return Joiner(modalities, channels=None, rank=3)
+        rank = len(self.layout.space) + (self.slices is not None)
+        return Joiner(modalities, self.layout.channels, rank)
+
     def _arranged(self, role: str, scan: Scan) -> Array:
         if role == "mask":
             return scan.pixels.max(axis=-1) if scan.has_channels else scan.pixels
@@ -139,9 +158,9 @@ class Reader:
 
     def _read(self, sample: Sample) -> list[Scan]:
         case = sample.case
-        scans = [read_source(case.scan, self.key)]
+        scans = [_read_parts(case.scan, self.key)]
         for role, source in case.partners:
-            other = read_source(source, self.key if role in _SCANS else None)
+            other = _read_parts(source, self.key if role in _SCANS else None)
             with naming(source.name):
                 if role == "mask" and not other.pixels.any():
                     raise ImageError("The mask is zero everywhere.")
@@ -149,6 +168,13 @@ class Reader:
         if sample.fingerprint is not None and sample.fingerprint != case.fingerprint():
             raise ImageError(f"{case.scan.name}: It changed while it was being tested.")
         return scans
+
+
+def _read_parts(source: Source, key: str | None) -> Scan:
+    if len(source.parts) < 2:
+        return read_source(source, key)
+    scans = [read_source(part, key) for part in source.parts]
+    return as_channels(scans, [part.name for part in source.parts])
 
 
 @dataclass(frozen=True)
@@ -181,8 +207,13 @@ def require_apart(samples: Iterable[Sample], *outputs: Path) -> None:
 
 
 def patient_of(sample: Sample, pattern: str | None) -> str:
-    """The first group of a regular expression in the scan's path, or else the whole match."""
+    """The first group of a regular expression in the scan's path, or else the whole match.
+
+    Without one it is the BIDS subject or the BraTS patient, or else the path.
+    """
     name = sample.case.scan.name
+    if not pattern and (patient := patient_named_by(sample.case.scan)):
+        return patient
     try:
         found = re.search(pattern or ".*", name.replace(os.sep, "/"))
     except re.error as error:

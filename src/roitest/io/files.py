@@ -92,7 +92,11 @@ def read_source(source: Source, key: str | None = None) -> Scan:
 
 
 def open_source(source: Source, key: str | None = None) -> tuple[formats.Format, Stored]:
-    """Read only the header, and refuse a scan that is past the limit on pixels."""
+    """Read only the header, and refuse a scan that is past the limit on pixels.
+
+    A scan with a file for each modality has the header of the first.
+    """
+    source = source.parts[0] if source.parts else source
     with naming(source.name):
         kind = formats.checked_format(source.files[0])
         with _decoding(kind):

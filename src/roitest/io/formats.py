@@ -12,6 +12,8 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     signature: bytes
     """A regular expression for the start of such a file."""
+    is_medical: bool = False
+    """Made for volumes that have a place in space."""
 
 
 NPY = Format("NumPy", (".npy",), rb"\x93NUMPY")
@@ -19,8 +21,8 @@ NPZ = Format("NumPy archive", (".npz",), rb"PK\x03\x04")
 PNG = Format("PNG", (".png",), rb"\x89PNG")
 JPEG = Format("JPEG", (".jpg", ".jpeg"), rb"\xff\xd8\xff")
 TIFF = Format("TIFF", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]")
-NIFTI = Format("NIfTI", (".nii",), rb".{344}n\+1|.{4}n\+2")
-NIFTI_GZ = Format("compressed NIfTI", (".nii.gz",), rb"\x1f\x8b")
+NIFTI = Format("NIfTI", (".nii",), rb".{344}n\+1|.{4}n\+2", is_medical=True)
+NIFTI_GZ = Format("compressed NIfTI", (".nii.gz",), rb"\x1f\x8b", is_medical=True)
 # Old files lack the preamble, and begin with an element of group 2 or 8.
 DICOM = Format("DICOM", (".dcm", ".dicom", ".ima"), rb".{128}DICM|[\x02\x08]\0")
 # DICOM is first because its preamble may be a TIFF header.

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,28 +17,42 @@ class Source(NamedTuple):
     """Where one scan is stored."""
 
     name: str
-    """The path as the user gave it: of the file, or of a DICOM series' folder."""
+    """The path as the user gave it: of the file, of a DICOM series' folder, or of the case."""
     files: tuple[Path, ...]
-    """Absolute. Several are a DICOM series."""
+    """Absolute. Several are a DICOM series, or those of all the parts."""
+    parts: tuple["Source", ...] = ()
+    """Of a scan that is stored as one file for each modality, in the order of its channels."""
+    problem: str | None = None
+    """Why those are not complete."""
 
     @classmethod
     def of_file(cls, path: Path) -> "Source":
         return cls(str(path), (path.absolute(),))
 
+    @classmethod
+    def of_parts(cls, name: str, parts: Sequence["Source"]) -> "Source":
+        return cls(name, tuple(file for part in parts for file in part.files), tuple(parts))
+
 
 def find_files(
-    items: Iterable[str | os.PathLike[str]], skip: Callable[[Path], bool] = lambda folder: False
+    items: Iterable[str | os.PathLike[str]],
+    skip: Callable[[Path], bool] = lambda folder: False,
+    with_derivatives: bool = True,
 ) -> list[Path]:
-    """Each file once, in natural order within an item. Folders are searched to any depth."""
+    """Each file once, in natural order within an item. Folders are searched to any depth.
+
+    A BIDS study's source data is left out unless it is named, and so may its derivatives be.
+    """
     files: dict[str, Path] = {}
+    asides = ("sourcedata", "code", "stimuli", *(() if with_derivatives else ("derivatives",)))
     for item in map(str, map(Path, items)):
         path = Path(os.path.expanduser(item))
         if path.is_dir():
-            found = list(_walk(path, skip))
+            found = list(_walk(path, skip, asides))
         elif path.exists() or not glob.has_magic(item):
             found = [path]
         else:
-            found = list(_matches(str(path), skip))
+            found = list(_matches(str(path), skip, asides))
         if not found:
             raise ImageError(f"{item}: There is no scan here. Scans end in {SUFFIXES}.")
         for file in sorted(found, key=_natural_order):
@@ -81,17 +95,19 @@ def _series(file: Path) -> str | None:
     return None
 
 
-def _matches(pattern: str, skip: Callable[[Path], bool]) -> Iterator[Path]:
+def _matches(pattern: str, skip: Callable[[Path], bool], asides: Sequence[str]) -> Iterator[Path]:
     for match in map(Path, glob.iglob(pattern, recursive=True)):
         if any(map(skip, match.parents)):
             continue
         if match.is_dir():
-            yield from _walk(match, skip)
+            yield from _walk(match, skip, asides)
         elif _is_scan(match):
             yield match
 
 
-def _walk(top: Path, skip: Callable[[Path], bool], above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _walk(
+    top: Path, skip: Callable[[Path], bool], asides: Sequence[str], above: tuple[Path, ...] = ()
+) -> Iterator[Path]:
     real = top.resolve()
     if real in above or skip(top):  # a link back up would never end
         return
@@ -99,11 +115,12 @@ def _walk(top: Path, skip: Callable[[Path], bool], above: tuple[Path, ...] = ())
         entries = list(top.iterdir())
     except OSError as error:
         raise ImageError(f"{top}: The folder cannot be read: {error.strerror}.") from error
+    is_bids = any(re.match(r"sub-|dataset_description\.json", entry.name) for entry in entries)
     for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
+        if entry.name.startswith(".") or entry.name in ("__MACOSX", *(asides if is_bids else ())):
             continue
         if entry.is_dir():
-            yield from _walk(entry, skip, (*above, real))
+            yield from _walk(entry, skip, asides, (*above, real))
         elif _is_scan(entry):
             yield entry
 

@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+LOWEST ?= .venv-lowest
+
+.PHONY: demo test test-lowest lint
 
 demo: $(VENV)/installed
 	$(BIN)/roitest demo
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n auto
+
+# With the oldest release that pyproject.toml allows of each dependency; without PyTorch or a browser.
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -q --ignore tests/test_zoo.py --ignore tests/test_report.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -21,6 +27,12 @@ $(BIN)/pip:
 
 $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install -q mpmath pytest uv
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --resolution lowest-direct -e ".[dask,pandas]"
 	touch $@
 
 # The tests export their zoo of architectures with this release of PyTorch.

@@ -13,6 +13,7 @@ import pytest
 from cohorts import COMMAND, ENVIRONMENT, MODEL, outputs, write_odd_scan, write_scans
 
 import roitest
+from roitest.parallel import pools
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and /proc")
 
@@ -105,3 +106,29 @@ def test_a_dask_cluster_that_loses_a_worker_midway(tmp_path, monkeypatch):
     assert died.exists()
     run(cohorts.dies_on_the_odd_scan, "unbroken", workers=0)
     assert outputs(Path("out")) == outputs(Path("unbroken"))
+
+
+def test_on_dask_a_task_that_kills_its_workers_fails_alone(tmp_path):
+    import dask
+    from distributed import LocalCluster
+
+    def work(task):
+        time.sleep(0.2)  # so that the other thread has begun its task
+        return task or os.kill(os.getpid(), signal.SIGKILL)
+
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=2,
+            host="127.0.0.1",
+            dashboard_address=None,
+            local_directory=tmp_path / "dask",
+            silence_logs=50,
+        ) as cluster,
+        pools.cluster(work, cluster.scheduler_address) as pool,
+    ):
+        futures = [pool.submit(task) for task in range(3)]
+        guilty, *innocent = (future.result(timeout=120) for future in futures)
+    assert "died" in str(guilty)
+    assert innocent == [1, 2]

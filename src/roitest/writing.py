@@ -21,7 +21,8 @@ def require_writable(path: Path, overwrite: bool) -> None:
 def new_file(path: Path, overwrite: bool) -> Iterator[io.BufferedWriter]:
     """The file appears whole or not at all."""
     require_writable(path, overwrite)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # The name may already be as long as a name can be.
+    partial = path.with_name(f".{path.name[:40]}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             yield file

@@ -78,7 +78,7 @@ def run_noise(
     model = roitest.fit_noise(
         each("scan"),
         repeats=None if repeats is None else each("repeat"),
-        mask=None if mask is None else each("mask"),
+        mask=LazyList(samples, lambda sample: read(sample).get("mask", [None])[0]),
         aligned=aligned,
         max_lag=max_lag,
         sigma_map=sigma_map,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import sys
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -19,6 +20,8 @@ from roitest.parallel.pools import Pool
 # has had a p-value.
 MOST_DOUBTS = 5
 
+_log = logging.getLogger(__name__)
+
 
 class Collector:
     def __init__(
@@ -27,7 +30,7 @@ class Collector:
         """Each of `samples` gets its fingerprint when its turn comes."""
         self._samples, self._store, self._on_row = samples, store, on_row
         self._rows: dict[int, Row] = {}
-        self._passed_on = 0
+        self._passed_on = self._reused = 0
         self._doubts: dict[int, RoitestError] = {}
         self._has_pvalue = self._has_result = False
         self._fingerprint = functools.lru_cache(maxsize=1)(Case.fingerprint)
@@ -62,6 +65,9 @@ class Collector:
         if not self._has_result:
             raise self._verdict()
         self._pass_on()
+        if self._store is not None and self._store.is_resumed:
+            message = "Resumed from %s: %d of %d rows were kept from before."
+            _log.info(message, self._store.folder, self._reused, len(self._samples))
         return [self._rows[index] for index in range(len(self._samples))]
 
     def _known(self, index: int) -> Tested | None:
@@ -77,7 +83,9 @@ class Collector:
             )
         except ImageError as error:
             return failure(str(error))
-        return self._store.get(sample)
+        stored = self._store.get(sample)
+        self._reused += stored is not None
+        return stored
 
     def _accept(self, index: int, tested: Tested) -> None:
         sample, status = self._samples[index], tested.row["status"]

@@ -5,8 +5,12 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import math
 import os
 import sqlite3
+import sys
+import tempfile
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -29,6 +33,7 @@ from roitest.stats.descriptions import file_digest
 from roitest.writing import new_file
 
 _OUTPUTS = (RECORD, TABLE, LINES, LESIONS, REPORT)
+_TIME_LIMIT, _HAD_SECONDS = "time_limit", "had_seconds"
 _ELSEWHERE = "Choose another folder, or replace the results with `overwrite` (--overwrite)."
 
 # `written` holds a digest of every file that was ever put here, to tell ours from the user's.
@@ -53,20 +58,48 @@ def is_output(folder: Path) -> bool:
 def open_store(folder: Path, settings: str, overwrite: bool) -> Iterator[Store]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.closing(
-            sqlite3.connect(folder / DATABASE, timeout=0.2, isolation_level=None)
-        ) as database:
+        with contextlib.closing(_connect(folder)) as database:
             yield Store(folder, database, settings, overwrite)
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
             raise OptionError(f"Another run is writing to {folder}.") from None
         if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise OptionError(f"{folder / DATABASE} is damaged. Choose another folder.") from error
-        raise _cannot_write(folder, f"{error}; is the disk full?") from error
+        try:
+            (folder / DATABASE).open("ab").close()  # SQLite does not say why it could not write
+        except OSError as cause:
+            raise _cannot_write(folder / DATABASE, f"{cause.strerror}.") from error
+        raise _cannot_write(folder, f"{error}; is the disk or your quota full?") from error
     except OSError as error:
         if error.filename is None:  # not about this folder, such as a closed pipe
             raise
         raise _cannot_write(folder, f"{error.strerror}.") from error
+
+
+def _connect(folder: Path) -> sqlite3.Connection:
+    if _has_locks(folder):
+        return sqlite3.connect(folder / DATABASE, timeout=0.2, isolation_level=None)
+    warnings.warn(
+        f"The file system of {folder} has no locks, so nothing keeps a second run out of it. "
+        "Start only one.",
+        stacklevel=1,
+    )
+    address = f"{(folder / DATABASE).absolute().as_uri()}?vfs=unix-none"
+    return sqlite3.connect(address, isolation_level=None, uri=True)
+
+
+def _has_locks(folder: Path) -> bool:
+    """Asked first, since SQLite reports a missing lock service as a busy database or a bad disk."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder, prefix=".") as probe:
+        try:
+            fcntl.lockf(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
 
 
 def _cannot_write(folder: Path, cause: str) -> OptionError:
@@ -88,28 +121,41 @@ class Store:
             self._sql(f"PRAGMA {setting}")
         if version == 0:
             database.executescript(_SCHEMA)
-        self._sql("INSERT OR IGNORE INTO runs (settings) VALUES (?)", [settings])
-        self._run = self._sql("SELECT id FROM runs WHERE settings = ?", [settings]).fetchone()[0]
-        self._require_same(json.loads(settings))
+        self._settings = json.loads(settings)
+        self._run, self._first_limit = self._join_run(settings)
+        query = "SELECT 1 FROM rows WHERE run = ?"
+        self.is_resumed = self._sql(query, [self._run]).fetchone() is not None
+        self._require_same()
         self.require_own_files()
         for pattern in (*(f".{name}.*.partial" for name in _OUTPUTS), f"{REGIONS}/**/.*.partial"):
             for leftover in folder.glob(pattern):
                 leftover.unlink()
 
-    def _other_settings(self) -> list[Any]:
-        query = "SELECT settings FROM runs WHERE id != ? AND id IN (SELECT run FROM rows)"
-        return [json.loads(text) for (text,) in self._sql(query, [self._run])]
+    def _join_run(self, settings: str) -> tuple[int, float]:
+        """The run with these settings, which may be new, and the time limit that it began with."""
+        for number, text in self._sql("SELECT id, settings FROM runs ORDER BY id").fetchall():
+            if not self._changes(stored := json.loads(text)):
+                return number, _time_limit(stored)
+        added = self._sql("INSERT INTO runs (settings) VALUES (?)", [settings])
+        return added.lastrowid, _time_limit(self._settings)
 
-    def _require_same(self, settings: dict[str, Any]) -> None:
+    def _changes(self, other: dict[str, Any]) -> list[str]:
+        """A finished row is the same under any time limit."""
+        return [
+            f"{name} was {other.get(name)}, and is now {self._settings.get(name)}"
+            for name in self._settings | other
+            if other.get(name) != self._settings.get(name) and name != _TIME_LIMIT
+        ]
+
+    def _other_settings(self) -> list[Any]:
+        query = "SELECT settings FROM runs WHERE id IN (SELECT run FROM rows)"
+        return list(filter(self._changes, (json.loads(text) for (text,) in self._sql(query))))
+
+    def _require_same(self) -> None:
         for other in [] if self._overwrite else self._other_settings():
-            changes = [
-                f"{name} was {other.get(name)}, and is now {settings.get(name)}"
-                for name in settings | other
-                if other.get(name) != settings.get(name)
-            ]
             raise OptionError(
                 f"{self.folder} holds results of another model or other settings: "
-                f"{'; '.join(changes)}. {_ELSEWHERE}"
+                f"{'; '.join(self._changes(other))}. {_ELSEWHERE}"
             )
 
     def require_own_files(self) -> None:
@@ -131,12 +177,21 @@ class Store:
             )
 
     def get(self, sample: Sample) -> Tested | None:
+        """None too for a row that ran out of time, if this run allows more."""
         query = "SELECT row, labels, preview FROM rows WHERE run = ? AND key = ?"
-        found = self._sql(query, [self._run, _key(sample)]).fetchone()
-        return None if found is None else Tested(json.loads(found[0]), *found[1:])
+        if (found := self._sql(query, [self._run, _key(sample)]).fetchone()) is None:
+            return None
+        row = json.loads(found[0])
+        had = row.pop(_HAD_SECONDS, self._first_limit)
+        if row["status"] == "incomplete" and had < _time_limit(self._settings):
+            return None
+        return Tested(row, *found[1:])
 
     def put(self, sample: Sample, tested: Tested) -> None:
-        values = [_key(sample), _source(sample), json.dumps(tested.row), *tested[1:3]]
+        row = tested.row
+        if row["status"] == "incomplete":
+            row = row | {_HAD_SECONDS: _time_limit(self._settings)}
+        values = [_key(sample), _source(sample), json.dumps(row), *tested[1:3]]
         self._sql("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?)", [self._run, *values])
 
     def begin_outputs(self) -> None:
@@ -184,6 +239,10 @@ class Store:
         for path in self._outputs():
             if path not in self._kept and self._is_ours(path):
                 path.unlink()
+
+
+def _time_limit(settings: dict[str, Any]) -> float:
+    return math.inf if settings.get(_TIME_LIMIT) is None else float(settings[_TIME_LIMIT])
 
 
 def _may_be_region(path: Path) -> bool:

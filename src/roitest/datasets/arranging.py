@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from roitest.arrays import Array, Shape
+from roitest.arrays import Array, Bools, Shape
 from roitest.errors import ImageError, OptionError
 from roitest.frontend.images import ImageInput
-from roitest.io.files import MOST_COLOURS, Scan, naming
+from roitest.io.files import MOST_COLOURS, Scan, naming, require_volume
+from roitest.io.stored import scaled
 from roitest.limits import require_pixels
 
 # Two grids are the same if no corner is further apart than this many pixels.
@@ -31,7 +32,13 @@ def slice_of(scan: Scan, space: Shape, axis: int, index: int) -> Scan:
     if long_axes(scan.space) != long_axes(space):
         return scan
     pixels = scan.pixels.reshape(*space, *scan.pixels.shape[len(scan.space) :])
-    return Scan(np.take(pixels, index, axis % len(space)), scan.has_channels)
+    axis, affine = axis % len(space), None
+    if scan.affine is not None and scan.space == space and len(space) == 3:
+        affine = scan.affine[:, [*(each for each in range(3) if each != axis), axis, 3]]
+        affine[:, 3] += index * affine[:, 2]
+    measured = None if scan.measured is None else np.take(scan.measured.reshape(space), index, axis)
+    pixels = np.take(pixels, index, axis)
+    return replace(scan, pixels=pixels, affine=affine, measured=measured, not_a_volume=None)
 
 
 def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
@@ -40,9 +47,13 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
     if channel is not None and (scan.has_channels or len(long_axes(scan.space)) > rank):
         scan = scan.channel(channel)
     axes = long_axes(scan.space)
+    # Only in a plain array can one axis too many hold channels.
+    is_open = len(axes) == rank + 1 and scan.is_plain_array and not scan.has_channels
     if scan.has_channels and model.channels == 1:
         raise _needs_channel(scan.pixels.shape[-1])
     if len(axes) <= rank:
+        if len(axes) > 2:
+            require_volume(scan)
         if scan.has_channels:
             space = scan.space if len(scan.space) <= rank else axes
             return model.as_batch(np.moveaxis(scan.pixels.reshape(*space, -1), -1, 0))
@@ -52,17 +63,15 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
                 "would share their noise, so let the model itself copy a one-channel input. If "
                 "each channel has a file of its own, name them with `modalities` (--modalities)."
             )
-    elif len(axes) == rank + 1 and model.channels == 1 and axes[-1] <= MOST_COLOURS:
+    elif is_open and model.channels == 1 and axes[-1] <= MOST_COLOURS:
         colours = scan.pixels.reshape(axes)  # a picture that was saved as a plain array
         if axes[-1] == 4 and np.ptp(colours[..., 3]) == 0:
             colours = colours[..., :3]
         if not (colours == colours[..., :1]).all():
             raise _needs_channel(axes[-1])
         return colours[..., 0]
-    elif len(axes) == rank + 1 and (
-        scan.has_channels or model.channels not in (None, axes[0], axes[-1])
-    ):
-        may_be_channels = not scan.has_channels and axes[0] <= MOST_COLOURS
+    elif len(axes) == rank + 1 and not (is_open and model.channels in (None, axes[0], axes[-1])):
+        may_be_channels = is_open and axes[0] <= MOST_COLOURS
         raise OptionError(
             f"It has shape {scan.space}, but the model takes {model.describe()}. Test each slice "
             "with `slices` (--slices AXIS)"
@@ -84,7 +93,7 @@ def _needs_channel(count: int) -> OptionError:
 
 def as_channels(scans: Sequence[Scan], names: Sequence[str]) -> Scan:
     """The modalities of one case as one scan, on the grid of the first."""
-    first, channels = scans[0], list[Array]()
+    first, channels, regridded = scans[0], list[Array](), []
     require_pixels(sum(scan.pixels.size for scan in scans))
     for scan, name in zip(scans, names, strict=True):
         with naming(name):
@@ -95,13 +104,29 @@ def as_channels(scans: Sequence[Scan], names: Sequence[str]) -> Scan:
             if pixels.any() and any(np.array_equal(pixels, each) for each in channels):
                 raise ImageError("It is a copy of another modality, so they share their noise.")
         channels.append(pixels)
-    return replace(first, pixels=np.concatenate(channels, axis=-1), has_channels=True)
+        regridded.append(scan)
+    pixels = np.concatenate(channels, axis=-1)
+    return replace(first, pixels=pixels, has_channels=True, measured=measured_in_all(regridded))
+
+
+def measured_in_all(scans: Sequence[Scan]) -> Bools | None:
+    """Of scans on one grid. None if none has padding."""
+    marks = [scan.measured.reshape(scans[0].space) for scan in scans if scan.measured is not None]
+    return np.all(marks, axis=0) if marks else None
 
 
 def on_grid_of(scan: Scan, other: Scan) -> Scan:
     """`other` with its axes turned and flipped to match, if both say where their pixels lie."""
     if scan.affine is None or other.affine is None or np.array_equal(scan.affine, other.affine):
         return other
+    is_same_size = long_axes(other.space) == long_axes(scan.space)
+    if (
+        other.unit is None
+        and scan.unit not in (None, 1)
+        and is_same_size
+        and np.allclose(scan.affine, scaled(other.affine, scan.unit or 1))
+    ):
+        return replace(other, affine=scan.affine)  # saved with the scan's affine, but not its unit
     from nibabel import orientations
 
     space = (*other.space, 1, 1)[:3]
@@ -121,6 +146,7 @@ def on_grid_of(scan: Scan, other: Scan) -> Scan:
             "Save it with the scan's affine if its pixels do correspond."
         )
     pixels = pixels.reshape(*scan.space, -1)
-    return replace(
-        other, pixels=pixels if other.has_channels else pixels[..., 0], affine=scan.affine
-    )
+    pixels, measured = pixels if other.has_channels else pixels[..., 0], other.measured
+    if measured is not None:
+        measured = orientations.apply_orientation(measured.reshape(space), turn).reshape(scan.space)
+    return replace(other, pixels=pixels, affine=scan.affine, measured=measured)

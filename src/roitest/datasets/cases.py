@@ -12,7 +12,7 @@ from roitest.datasets.names import without_labels
 from roitest.datasets.partners import Search, partners_in, real_files
 from roitest.errors import ImageError, OptionError
 from roitest.io.files import naming
-from roitest.io.formats import checked_format
+from roitest.io.formats import checked_format, data_files
 from roitest.io.sources import Source, as_sources, find_files
 from roitest.stats.descriptions import file_digest
 
@@ -42,7 +42,8 @@ class Case(NamedTuple):
             digest.update(role.encode())
             with naming(source.name):
                 digest.update(checked_format(source.files[0]).name.encode())
-                digest.update("".join(map(file_digest, source.files)).encode())
+                files = (each for file in source.files for each in (file, *data_files(file)))
+                digest.update("".join(map(file_digest, files)).encode())
         return digest.hexdigest()
 
 

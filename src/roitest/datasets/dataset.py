@@ -16,6 +16,7 @@ from roitest.caching import RecentItems
 from roitest.datasets.arranging import (
     as_channels,
     long_axes,
+    measured_in_all,
     model_image,
     on_grid_of,
     slice_count,
@@ -30,9 +31,10 @@ from roitest.frontend.images import ImageInput
 from roitest.frontend.predictions import Prediction
 from roitest.frontend.sources import Source
 from roitest.hypotheses.contrasts import Reference
+from roitest.inference.gaps import filled, within, without_dust
 from roitest.inference.specification import Record, Specification
-from roitest.io.files import Scan, naming, open_source, read_source
-from roitest.io.sources import Source
+from roitest.io.files import Scan, naming, open_source, read_source, require_volume
+from roitest.io.sources import Source as Files
 
 Places = list[tuple[str, PathLike]]
 """Where the files of each role lie: mask, sigma, template, reference, repeat or prediction."""
@@ -92,11 +94,13 @@ class Reader:
             count = None
             if self.slices is not None and case.problem is None:
                 try:
-                    space = open_source(case.scan, self.key)[1].space
+                    stored = open_source(case.scan, self.key)[1]
                     with naming(case.scan.name):
-                        count = slice_count(space, self.slices, rank)
+                        count = slice_count(stored.space, self.slices, rank)
+                        if count and self.slices % len(stored.space):
+                            require_volume(stored)
                 except RoitestError as error:
-                    case = case._replace(problem=str(error))
+                    case, count = case._replace(problem=str(error)), None
             samples += [Sample(case, index) for index in range(count)] if count else [Sample(case)]
         return samples
 
@@ -124,7 +128,12 @@ class Reader:
                         raise ImageError(f"Its shape is {scan.space}, not {scans[0].space}.")
                     values = values.reshape(arrays["scan"][0].shape)
             arrays.setdefault(role, []).append(values)
-        return arrays
+        roles = ("scan", *(role for role, _ in case.partners))
+        alike = [scan for role, scan in zip(roles, scans, strict=True) if role in _SCANS]
+        if (measured := measured_in_all(alike)) is not None:
+            with naming(case.scan.name):
+                arrays["mask"] = [within(arrays.get("mask", [None])[0], measured)]
+        return _without_gaps(arrays) if "mask" in arrays else arrays
 
     def record(self, sample: Sample) -> Record:
         arrays = self.arrays(sample)
@@ -141,10 +150,12 @@ class Reader:
 
     def _arranged(self, role: str, scan: Scan) -> Array:
         if role == "mask":
-            return scan.pixels.max(axis=-1) if scan.has_channels else scan.pixels
+            mask = scan.pixels.max(axis=-1) if scan.has_channels else scan.pixels
+            return np.asarray(without_dust(mask))
         if role == "prediction":
             return scan.pixels
         if self.layout is None:
+            require_volume(scan)
             return (scan if self.channel is None else scan.channel(self.channel)).pixels
         is_plain_map = role not in _SCANS and not scan.has_channels and self.channel is None
         return scan.pixels if is_plain_map else model_image(scan, self.layout, self.channel)
@@ -170,7 +181,16 @@ class Reader:
         return scans
 
 
-def _read_parts(source: Source, key: str | None) -> Scan:
+def _without_gaps(arrays: dict[str, list[Array]]) -> dict[str, list[Array]]:
+    """Outside the mask, NaN becomes 0; in a map of the noise, which must be positive, 1."""
+    (mask,) = arrays["mask"]
+    return {
+        role: [filled(values, mask, float(role == "sigma")) for values in each]
+        for role, each in arrays.items()
+    }
+
+
+def _read_parts(source: Files, key: str | None) -> Scan:
     if len(source.parts) < 2:
         return read_source(source, key)
     scans = [read_source(part, key) for part in source.parts]

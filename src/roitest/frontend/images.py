@@ -38,7 +38,11 @@ def real_array(values: ArrayLike, what: str = "The image") -> Floats:
     if not finite.all():
         kind, bad = ("NaN", np.isnan(array)) if np.isnan(array).any() else ("infinite", ~finite)
         first = tuple(np.argwhere(bad)[0].tolist())
-        raise ImageError(f"{what} has {bad.sum()} {kind} value(s), the first at index {first}.")
+        remedy = " Replace them, or leave them outside the `mask` (--mask)."
+        raise ImageError(
+            f"{what} has {bad.sum()} {kind} value(s), the first at index {first}."
+            + (remedy if what == "The image" else "")
+        )
     return array.astype(np.float64, copy=False)
 
 

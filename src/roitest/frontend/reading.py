@@ -57,7 +57,11 @@ def _read_file(path: Path) -> onnx.ModelProto:
             "Export a PyTorch or Keras model to ONNX."
         ) from error
     except (ValueError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"Cannot read the external weights of {path}: {error}") from error
+        raise ModelError(
+            f"Cannot read the external weights of {path}: {str(error).rstrip('.')}. They must be "
+            "plain files in the model's folder. If they are links, as in a download cache, copy "
+            "the model and its weights to a new folder (cp -L)."
+        ) from error
 
 
 def _require_order(graph: onnx.GraphProto, outer: set[str], name: str) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from roitest.errors import OptionError
 from roitest.hypotheses.contrasts import Background, Contrast, as_contrast
 from roitest.hypotheses.selections import Selection
+from roitest.inference.gaps import filled, within, without_dust
 from roitest.requirements import is_number, require_choice, require_count, require_share
 from roitest.stats.pvalues import ALTERNATIVES, Alternative, Tolerance
 
@@ -134,4 +135,9 @@ class Specification:
         reference = self.comparison.references()
         shared = Record(record.image, self.mask, self.sigma, self.template)
         shared = shared._replace(references=None if reference is None else reference.images)
-        return Record._make(b if a is None else a for a, b in zip(record, shared, strict=True))
+        whole = Record._make(b if a is None else a for a, b in zip(record, shared, strict=True))
+        # A scan's own mask, such as one that leaves out its padding, narrows the shared one.
+        mask = without_dust(self.mask)
+        for own in (record.mask, getattr(record.image, "measured", None)):
+            mask = mask if own is None else within(mask, own)
+        return whole._replace(image=filled(record.image, mask), mask=mask)

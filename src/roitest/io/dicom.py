@@ -1,23 +1,24 @@
 """DICOM files and series. No message here quotes an element, as it might identify a patient."""
 
+import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import imagecodecs
 import numpy as np
 import pydicom
 from pydicom import encaps, pixels, uid
 
-from roitest.arrays import Array, Floats
+from roitest.arrays import Array, Bools
 from roitest.errors import ImageError, RoitestError
-from roitest.io.stored import Stored
+from roitest.io.dicom_geometry import Frame, stacked
+from roitest.io.stored import LPS_TO_RAS, Stored, volume_of
 from roitest.limits import require_pixels
 
-# Positions are written with few decimals. A missing slice is off by a half or more.
-_SPACING_TOLERANCE = 0.05
 # Archives often use these, and pydicom has no decoder of its own for them.
 _CODECS = {
     uid.JPEGLossless: "jpeg8_decode",
@@ -26,43 +27,31 @@ _CODECS = {
     uid.JPEGLSLossless: "jpegls_decode",
     uid.JPEGLSNearLossless: "jpegls_decode",
 }
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+# The kinds of object that scanners put beside their images, by words in the standard's names.
+_NO_IMAGE = re.compile(
+    "Directory|Presentation State|SR Storage|Document|Raw Data|Waveform|Encapsulated|Spectroscopy"
+    "|Registration|Structure Set|Plan Storage|Record Storage"
+    r"|^1\.3\.46\.670589\.11\.0\.0\.12\.[124]$"  # Philips's spectra, series data and exam cards
+)
 
 
-class _Frame(NamedTuple):
-    path: Path
-    dataset: Any
-    number: int
-
-    def holder(self, group: str) -> Any:
-        """Where this frame's elements of a group are: enhanced files nest them."""
-        own = self.dataset.get("PerFrameFunctionalGroupsSequence", [])[self.number :][:1]
-        for groups in (*own, *self.dataset.get("SharedFunctionalGroupsSequence", [])):
-            if groups.get(group):
-                return groups.get(group)[0]
-        return self.dataset
-
-    def placement(self) -> Floats | None:
-        """Rows: the step to the next row, the step to the next column, the first pixel."""
-        position = self.holder("PlanePositionSequence").get("ImagePositionPatient")
-        cosines = self.holder("PlaneOrientationSequence").get("ImageOrientationPatient")
-        spacing = self.holder("PixelMeasuresSequence").get("PixelSpacing")
-        if not (position and cosines and spacing):
-            return None
-        along_row, along_column = np.array(cosines, float).reshape(2, 3)
-        return np.array([along_column * spacing[0], along_row * spacing[1], position], float)
+def holds_no_image(path: Path) -> bool:
+    """By the kind that it declares, so that a damaged image is not passed over."""
+    with _discreetly():
+        kind = pydicom.filereader.read_file_meta_info(path).get("MediaStorageSOPClassUID")
+        return bool(kind and _NO_IMAGE.search(kind.name))
 
 
 def series_of(path: Path) -> str | None:
     """What the slices of one series share; None for a file that stands alone."""
     with _discreetly():
         dataset = _read(path, with_pixels=False)
-        is_slice = "Rows" in dataset and _frame_count(dataset) == 1
+        is_slice = "Rows" in dataset and _frame_count(dataset) == 1 and not _is_mosaic(dataset)
         return str(dataset.get("SeriesInstanceUID") or "") or None if is_slice else None
 
 
 def open_dicom(paths: Sequence[Path]) -> Stored:
-    """One file, or the files of one series."""
+    """One file, or the files of one series. Several volumes in one file become channels."""
     with _discreetly():
         datasets = [_read(path, with_pixels=False) for path in paths]
         if not all("Rows" in each and "Columns" in each for each in datasets):
@@ -70,23 +59,60 @@ def open_dicom(paths: Sequence[Path]) -> Stored:
         layouts = {(each.Rows, each.Columns, _channels(each)) for each in datasets}
         if len(layouts) > 1:
             raise ImageError("The slices of this series differ in size.")
-        rows, columns, channels = layouts.pop()
+        rows, columns, colours = layouts.pop()
         count = sum(map(_frame_count, datasets))
-        require_pixels(count * max(rows * columns * channels, 1))  # before a frame is listed
+        require_pixels(count * max(rows * columns * colours, 1))  # before a frame is listed
         frames = [
-            _Frame(path, dataset, number)
+            Frame(path, dataset, number)
             for path, dataset in zip(paths, datasets, strict=True)
             for number in range(_frame_count(dataset))
         ]
-        frames = _in_order(frames) if len(paths) > 1 else frames
-        affine = _affine(frames)
-    space = (count, rows, columns) if count > 1 else (rows, columns)
+        if _is_mosaic(datasets[0]):
+            return _open_mosaic(frames[0])
+        stack = stacked(frames, is_series=len(paths) > 1)
+    depth, volumes = len(stack.slices), len(stack.slices[0])
+    space = (depth, rows, columns) if depth > 1 else (rows, columns)
 
     def decode() -> Array:
-        with _discreetly():
-            return np.stack(list(_intensities(frames))).reshape(*space, channels)
+        values = _intensities([frame for frames in stack.slices for frame in frames])
+        values = values.reshape(depth, volumes, rows, columns, colours).transpose(0, 2, 3, 1, 4)
+        return values.reshape(*space, -1)
 
-    return Stored(space, channels, decode, affine)
+    return Stored(
+        space,
+        volumes * colours,
+        decode,
+        stack.affine,
+        voxel_volume=stack.voxel_volume,
+        not_a_volume=stack.not_a_volume,
+    )
+
+
+def _is_mosaic(dataset: Any) -> bool:
+    return "MOSAIC" in (dataset.get("ImageType") or ())
+
+
+def _open_mosaic(frame: Frame) -> Stored:
+    """Siemens lays the slices of a volume side by side in one picture."""
+    from nibabel.nicom.dicomwrappers import wrapper_from_data
+
+    mosaic = wrapper_from_data(frame.dataset)
+    if not mosaic.is_mosaic:
+        raise ImageError(
+            "It is a mosaic of slices, but lacks the private header that says how many there are "
+            "and where they lie. Export it again with its private elements, or as single slices."
+        )
+    rows, columns, count = mosaic.image_shape
+    side = math.ceil(math.sqrt(count))
+    if (side * rows, side * columns) != (frame.dataset.Rows, frame.dataset.Columns):
+        raise ImageError("It is a mosaic whose size does not fit its number of slices.")
+    affine = LPS_TO_RAS @ mosaic.affine[:, [2, 0, 1, 3]]
+
+    def decode() -> Array:
+        tiles = _intensities([frame]).reshape(side, rows, side, columns).swapaxes(1, 2)
+        return tiles.reshape(-1, rows, columns)[:count]
+
+    return Stored((count, rows, columns), 1, decode, affine, voxel_volume=volume_of(affine))
 
 
 def _read(path: Path, with_pixels: bool) -> Any:
@@ -107,17 +133,40 @@ def _channels(dataset: Any) -> int:
     return 3 if has_palette else int(dataset.get("SamplesPerPixel") or 1)
 
 
-def _intensities(frames: list[_Frame]) -> Iterator[Array]:
-    for frame in frames:
-        if frame.number == 0:
-            dataset = _read(frame.path, with_pixels=True)
-            stored = _stored_values(dataset)
-            stored = stored.reshape(_frame_count(dataset), dataset.Rows, dataset.Columns, -1)
-        values = stored[frame.number]
-        if dataset.PhotometricInterpretation == "PALETTE COLOR":
-            yield pixels.apply_color_lut(values[..., 0], dataset)[..., :3]
-        else:
-            yield pixels.apply_rescale(values, frame.holder("PixelValueTransformationSequence"))
+def _intensities(frames: list[Frame]) -> Array:
+    """Frame × row × column × colour, with any padding masked."""
+    pictures, padding, path = [], [], None
+    with _discreetly():
+        for frame in frames:
+            if frame.path != path:
+                path, dataset = frame.path, _read(frame.path, with_pixels=True)
+                stored = _stored_values(dataset)
+                stored = stored.reshape(_frame_count(dataset), dataset.Rows, dataset.Columns, -1)
+            values = stored[frame.number]
+            if dataset.PhotometricInterpretation == "PALETTE COLOR":
+                picture = pixels.apply_color_lut(values[..., 0], dataset)[..., :3]
+            else:
+                rescale = frame.holder("PixelValueTransformationSequence")
+                picture = pixels.apply_rescale(values, rescale)
+            pictures.append(picture)
+            padding.append(np.broadcast_to(_padding(values, dataset), picture.shape))
+    if not any(each.any() for each in padding):
+        return np.stack(pictures)
+    return np.ma.masked_array(np.stack(pictures), np.stack(padding))
+
+
+def _padding(stored: Array, dataset: Any) -> Bools:
+    """The padding value is one of the stored values, from before the slope and intercept."""
+    prefix = {"f4": "Float", "f8": "DoubleFloat"}.get(stored.dtype.str[1:], "")
+    ends = [dataset.get(f"{prefix}PixelPadding{name}") for name in ("Value", "RangeLimit")]
+    if ends[0] is None or stored.shape[-1] > 1:
+        return np.zeros((), bool)
+    ends = [end for end in ends if end is not None]
+    if not prefix:  # scanners write -2000 as unsigned too, whatever the pixels are
+        ends = np.array(ends).astype("i2" if dataset.PixelRepresentation else "u2").tolist()
+    if np.isnan(ends[0]):
+        return np.asarray(np.isnan(stored))
+    return np.asarray((stored >= min(ends)) & (stored <= max(ends)))
 
 
 def _stored_values(dataset: Any) -> Array:
@@ -137,56 +186,20 @@ def _stored_values(dataset: Any) -> Array:
             % 2**bits
         )
         return np.asarray(values - 2**bits * (values >> (bits - 1)) * dataset.PixelRepresentation)
-    if not pixels.get_decoder(syntax).is_available:
-        raise ImageError(f"Its compression, {syntax.name}, needs: pip install python-gdcm")
+    _require_decoder(syntax)
     return np.asarray(pixels.pixel_array(dataset, allow_excess_frames=False))
 
 
-def _in_order(frames: list[_Frame]) -> list[_Frame]:
-    """Along the normal of the slices, or by instance number if they have no positions."""
-    placements = _placements(frames)
-    if placements is None:
-        keys = [int(frame.dataset.get("InstanceNumber") or 0) for frame in frames]
-        steps = np.diff(sorted(keys))
-        if not (steps == 1).all():
-            raise ImageError("The slices have neither positions nor consecutive instance numbers.")
-    else:
-        keys = list(placements[:, 2] @ _normal(placements[0]))
-    frames = [frames[index] for index in np.argsort(keys)]
-    if placements is not None and _affine(frames) is None:
-        raise ImageError(
-            "The slices of this series are not parallel and evenly spaced: one is missing or "
-            "repeated, or the series has several echoes or times."
-        )
-    return frames
-
-
-def _placements(frames: list[_Frame]) -> Floats | None:
-    placements = [frame.placement() for frame in frames]
-    return None if any(each is None for each in placements) else np.array(placements)
-
-
-def _normal(placement: Floats) -> Floats:
-    normal = np.cross(placement[1], placement[0])
-    return np.asarray(normal / np.linalg.norm(normal))
-
-
-def _affine(frames: list[_Frame]) -> Floats | None:
-    """None unless the frames lie on one regular grid."""
-    placements = _placements(frames)
-    if placements is None:
-        return None
-    down, across, origin = placements[0]
-    axes = [down, across, _normal(placements[0])]
-    if len(frames) > 1:
-        steps = np.diff(placements[:, 2], axis=0)
-        axes = [steps.mean(axis=0), down, across]
-        is_even = np.abs(steps - axes[0]).max() < _SPACING_TOLERANCE * np.linalg.norm(axes[0])
-        if not (is_even and np.allclose(placements[:, :2], [down, across], atol=1e-3)):
-            return None
-    affine = np.eye(4)
-    affine[:3] = np.column_stack([*axes, origin])
-    return _LPS_TO_RAS @ affine if np.isfinite(affine).all() else None
+def _require_decoder(syntax: Any) -> None:
+    try:
+        decoder = pixels.get_decoder(syntax)
+    except NotImplementedError:
+        name = "a private one" if syntax.is_private else syntax.name
+        raise ImageError(f"Its compression, {name}, is not supported. Export it without.") from None
+    if not decoder.is_available:
+        is_jpeg_2000 = syntax in uid.JPEG2000TransferSyntaxes
+        packages = "pylibjpeg pylibjpeg-openjpeg" if is_jpeg_2000 else "python-gdcm"
+        raise ImageError(f"Its compression, {syntax.name}, needs: pip install {packages}")
 
 
 @contextmanager

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from roitest.arrays import Array, Floats, Shape
+from roitest.arrays import Array, Bools, Floats, Shape
 from roitest.errors import ImageError, OptionError, RoitestError
 from roitest.io import formats
 from roitest.io.sources import Source, one_source
@@ -32,6 +32,16 @@ class Scan:
     """Whether the format says that the last axis holds channels. NumPy files never do."""
     affine: Floats | None = None
     """From an index to millimetres right, anterior and superior, if the file says."""
+    voxel_volume: float | None = None
+    """In mm³, if the file gives the voxels' size and the slices' thickness."""
+    measured: Bools | None = None
+    """False where the file marks pixels as padding, which tests leave out. None is all."""
+    unit: float | None = 1.0
+    """The millimetres in the file's own unit of length. None if it names none."""
+    is_plain_array: bool = True
+    """The file does not say what its axes are, so the first or last may hold channels."""
+    not_a_volume: str | None = None
+    """Why the pictures along the first axis, such as time points, cannot be tested as a volume."""
 
     @property
     def space(self) -> Shape:
@@ -40,12 +50,17 @@ class Scan:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.pixels, dtype, copy=copy)
 
+    def position(self, index: Sequence[float]) -> Floats | None:
+        """Of a voxel or a centre of voxels, in millimetres right, anterior and superior."""
+        return None if self.affine is None else self.affine[:3] @ [*(*index, 0, 0)[:3], 1]
+
     def channel(self, index: int) -> Scan:
         """Of an array that does not say, the channels are the first or last axis: the shorter."""
         pixels = self.pixels
         if not self.has_channels:
             pixels = pixels.squeeze()
-            if pixels.ndim < 2 or min(pixels.shape[0], pixels.shape[-1]) > MOST_COLOURS:
+            is_short = pixels.ndim > 1 and min(pixels.shape[0], pixels.shape[-1]) <= MOST_COLOURS
+            if not (is_short and self.is_plain_array):
                 return self  # grey: every channel is the same
             pixels = np.moveaxis(pixels, 0, -1) if len(pixels) < pixels.shape[-1] else pixels
         if index not in range(pixels.shape[-1]):
@@ -58,10 +73,10 @@ class Scan:
 def read_scan(
     path: str | os.PathLike[str], *, channel: int | None = None, key: str | None = None
 ) -> Scan:
-    """Read a NumPy, PNG, JPEG, TIFF, NIfTI or DICOM file, or a folder with one DICOM series.
+    """Read a file of any supported format, or a folder with one DICOM series.
 
     Args:
-        channel: Keep only this colour, or this volume of a 4-D NIfTI file.
+        channel: Keep only this colour, or this volume of a file that has several.
         key: The array to read from an .npz file that has several.
 
     Returns:
@@ -75,7 +90,14 @@ def read_scan(
     source = one_source(path)
     scan = read_source(source, key)
     with naming(source.name):
+        if len(source.files) > 1:
+            require_volume(scan)
         return scan if channel is None else scan.channel(channel)
+
+
+def require_volume(scan: Scan | Stored) -> None:
+    if scan.not_a_volume:
+        raise ImageError(f"{scan.not_a_volume} Take each alone, with `slices` (--slices 0).")
 
 
 def read_array(path: str | os.PathLike[str]) -> Array:
@@ -86,9 +108,20 @@ def read_source(source: Source, key: str | None = None) -> Scan:
     kind, stored = open_source(source, key)
     with naming(source.name), _decoding(kind):
         pixels = stored.decode().reshape(*stored.space, -1 if math.prod(stored.space) else 1)
-    if pixels.shape[-1] > 1 and not (pixels == pixels[..., :1]).all():
-        return Scan(pixels, True, stored.affine)
-    return Scan(pixels[..., 0], False, stored.affine)
+    measured = np.asarray(~np.ma.getmaskarray(pixels).any(-1)) if np.ma.is_masked(pixels) else None
+    pixels = np.asarray(pixels)
+    first, *others = np.moveaxis(pixels, -1, 0)
+    has_channels = not all(np.array_equal(first, each, equal_nan=True) for each in others)
+    return Scan(
+        pixels if has_channels else pixels[..., 0],
+        has_channels,
+        stored.affine,
+        stored.voxel_volume,
+        measured,
+        stored.unit,
+        stored.is_plain_array,
+        stored.not_a_volume,
+    )
 
 
 def open_source(source: Source, key: str | None = None) -> tuple[formats.Format, Stored]:
@@ -124,9 +157,13 @@ def _open(kind: formats.Format, source: Source, key: str | None) -> Stored:
         from roitest.io.dicom import open_dicom
 
         return open_dicom(source.files)
+    if kind in (formats.NRRD, formats.METAIMAGE):
+        from roitest.io.itk import open_itk
+
+        return open_itk(path, kind)
     from roitest.io.nifti import open_nifti
 
-    return open_nifti(path, is_compressed=kind is formats.NIFTI_GZ)
+    return open_nifti(path, kind)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The supported formats, and how each is recognised."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -25,9 +26,21 @@ NIFTI = Format("NIfTI", (".nii",), rb".{344}n\+1|.{4}n\+2", is_medical=True)
 NIFTI_GZ = Format("compressed NIfTI", (".nii.gz",), rb"\x1f\x8b", is_medical=True)
 # Old files lack the preamble, and begin with an element of group 2 or 8.
 DICOM = Format("DICOM", (".dcm", ".dicom", ".ima"), rb".{128}DICM|[\x02\x08]\0")
+# Analyze, or NIfTI in two files. Either begins with the size of its header.
+PAIR = Format(
+    "Analyze",
+    (".hdr", ".hdr.gz", ".img", ".img.gz"),
+    rb"\\\x01\0\0.{344}|\0\0\x01\\.{344}|.{4}ni2|\x1f\x8b",
+    is_medical=True,
+)
+MGH = Format("MGH", (".mgh",), rb"\0\0\0\x01", is_medical=True)
+MGZ = Format("compressed MGH", (".mgz",), rb"\x1f\x8b", is_medical=True)
+NRRD = Format("NRRD", (".nrrd", ".nhdr"), rb"NRRD000", is_medical=True)
+METAIMAGE = Format("MetaImage", (".mha", ".mhd"), rb"\s*[A-Z]\w+\s*=", is_medical=True)
 # DICOM is first because its preamble may be a TIFF header.
-FORMATS = (DICOM, NPY, NPZ, PNG, JPEG, TIFF, NIFTI, NIFTI_GZ)
+FORMATS = (DICOM, NPY, NPZ, PNG, JPEG, TIFF, NIFTI, NIFTI_GZ, PAIR, MGH, MGZ, NRRD, METAIMAGE)
 SUFFIXES = ", ".join(suffix for each in FORMATS for suffix in each.suffixes)
+_LONGEST_HEADER = 2**20
 
 
 def split_name(path: Path) -> tuple[str, Format | None]:
@@ -42,9 +55,64 @@ def split_name(path: Path) -> tuple[str, Format | None]:
 def claimed_format(path: Path) -> Format | None:
     """By the suffix. Scanners name DICOM files with none, so those go by their content."""
     named = split_name(path)[1]
+    if named is PAIR and _pair_suffix(path).startswith(".img"):
+        named = None  # only a header stands for a pair, and some scanners name DICOM files so
     if named is None and path.name.upper() != "DICOMDIR" and _start(path)[128:132] == b"DICM":
         return DICOM
     return named
+
+
+def header_of(path: Path) -> Path:
+    """The .hdr file beside an .img file. Any other file is its own header."""
+    is_data = split_name(path)[1] is PAIR and _pair_suffix(path).startswith(".img")
+    return (is_data and _beside(path, ".hdr")) or path
+
+
+def data_files(path: Path) -> list[Path]:
+    """The file with the pixels, if the header is in a file of its own."""
+    kind = split_name(path)[1]
+    if kind is PAIR and _pair_suffix(path).startswith(".hdr"):
+        if (found := _beside(path, ".img")) is None:
+            raise ImageError("Its pixels are missing: there is no .img file beside it.")
+        return [found]
+    if kind not in (NRRD, METAIMAGE):
+        return []
+    fields = rb"(?im)^\s*(?:data ?file\s*:|ElementDataFile\s*[:=])\s*(.*?)\s*$"
+    names = [os.fsdecode(name) for name in re.findall(fields, text_header(path))]
+    if kind is METAIMAGE and not names:
+        raise ImageError("It is cut off within its header.")
+    names = [name for name in names if name.upper() != "LOCAL"]
+    for name in names:
+        if (
+            Path(name).name != name.removeprefix("./")
+            or not path.with_name(Path(name).name).is_file()
+        ):
+            raise ImageError(f"Its pixels must be in one file beside it, but it names {name}.")
+    return [path.parent / name for name in names]
+
+
+def text_header(path: Path) -> bytes:
+    """Of an NRRD file, up to the empty line; of a MetaImage file, up to its last field."""
+    with path.open("rb") as file:
+        start = file.read(_LONGEST_HEADER)
+    ending = rb"\n\r?\n" if start.startswith(b"NRRD") else rb"ElementDataFile.*\n"
+    if (end := re.search(ending, start)) is None and len(start) == _LONGEST_HEADER:
+        raise ImageError("Its header has no end.")
+    return start[: end.end()] if end else start
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.name.lower().endswith((".gz", ".mgz"))
+
+
+def _pair_suffix(path: Path) -> str:
+    return path.name[len(split_name(path)[0]) :].lower()
+
+
+def _beside(path: Path, suffix: str) -> Path | None:
+    suffixes = (suffix, suffix.upper(), f"{suffix}.gz", f"{suffix}.gz".upper())
+    others = (path.with_name(split_name(path)[0] + each) for each in suffixes)
+    return next(filter(Path.is_file, others), None)
 
 
 def checked_format(path: Path) -> Format:
@@ -52,6 +120,8 @@ def checked_format(path: Path) -> Format:
     claimed, start = claimed_format(path), _start(path)
     if not start:
         raise ImageError("The file is empty.")
+    if claimed is None and split_name(path)[1] is PAIR:
+        raise ImageError("Its header is missing: there is no .hdr file beside it.")
     if claimed is None:
         raise ImageError(f"Its format is not supported. These are: {SUFFIXES}.")
     found = [each for each in FORMATS if re.match(each.signature, start, re.DOTALL)]

@@ -44,4 +44,4 @@ def _open(opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> Stored:
         with opener() as stream:
             return npy.read_array(stream, allow_pickle=False)
 
-    return Stored(shape, 1, decode)
+    return Stored(shape, 1, decode, is_plain_array=True)

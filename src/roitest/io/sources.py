@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roitest.errors import ImageError
-from roitest.io.formats import DICOM, SUFFIXES, claimed_format
+from roitest.io.formats import DICOM, SUFFIXES, claimed_format, header_of
 
 
 class Source(NamedTuple):
@@ -27,7 +27,7 @@ class Source(NamedTuple):
 
     @classmethod
     def of_file(cls, path: Path) -> "Source":
-        return cls(str(path), (path.absolute(),))
+        return cls(str(path), (header_of(path).absolute(),))
 
     @classmethod
     def of_parts(cls, name: str, parts: Sequence["Source"]) -> "Source":
@@ -50,7 +50,7 @@ def find_files(
         if path.is_dir():
             found = list(_walk(path, skip, asides))
         elif path.exists() or not glob.has_magic(item):
-            found = [path]
+            found = [header_of(path)]
         else:
             found = list(_matches(str(path), skip, asides))
         if not found:
@@ -101,8 +101,8 @@ def _matches(pattern: str, skip: Callable[[Path], bool], asides: Sequence[str]) 
             continue
         if match.is_dir():
             yield from _walk(match, skip, asides)
-        elif _is_scan(match):
-            yield match
+        elif _is_scan(header_of(match)):
+            yield header_of(match)
 
 
 def _walk(
@@ -127,9 +127,15 @@ def _walk(
 
 def _is_scan(path: Path) -> bool:
     try:
-        return claimed_format(path) is not None
+        kind = claimed_format(path)
     except (OSError, ImageError):
         return False
+    if kind is DICOM:
+        from roitest.io.dicom import holds_no_image
+
+        with contextlib.suppress(OSError, ValueError):
+            return not holds_no_image(path)
+    return kind is not None
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:

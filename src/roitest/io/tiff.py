@@ -1,5 +1,7 @@
 """TIFF files: single pictures and stacks."""
 
+import copy
+import io
 import logging
 import math
 import threading
@@ -7,31 +9,45 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 
 from roitest.arrays import Array
 from roitest.errors import ImageError
-from roitest.io.stored import Stored, require_real
+from roitest.io.stored import Stored, millimetres_in, require_real
+
+# tifffile's letters for the axes of time and of a file's separate images.
+_NO_DEPTH = {"T": "time points", "R": "separate images"}
+_IMAGEJ = ("unit", "yunit", "zunit", "spacing", "xorigin", "yorigin", "zorigin")
+# Left to itself, tifffile makes one from the clock and the network card.
+_NO_UUID = "00000000-0000-0000-0000-000000000000"
 
 
 def open_tiff(path: Path) -> Stored:
+    """Several volumes in one file become channels."""
     with _opened(path) as (file, parts):
         first, page = parts[0], parts[0].keyframe
         if any((part.shape, part.dtype) != (first.shape, first.dtype) for part in parts):
             raise ImageError("It holds pictures of different sizes or types. Save them apart.")
         require_real(first.dtype)
-        shape, axes = (len(parts), *first.shape), "I" + first.axes
+        shape, axes = (len(parts), *first.shape), ("R" if file.is_ome else "I") + first.axes
         colours = None
         # ImageJ's palette only tints the display: the indices are the measurements.
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej:
             colours = _colours(page.colormap)
         has_alpha = page.extrasamples[-1:] in ((1,), (2,))
-    channel_axes = [axis for axis, letter in enumerate(axes) if letter in "CS"]
-    space = tuple(n for axis, n in enumerate(shape) if axis not in channel_axes)
-    space = space[1:] if len(parts) == 1 else space
+        geometry, volume = _geometry(file, page)
+    long = [letter for letter, length in zip(axes, shape, strict=True) if length > 1]
+    stacks = [letter for letter in long if letter not in "CSYX"]
+    channel_letters = "CS" + "".join(each for each in stacks[:-1] if each in _NO_DEPTH)
+    channel_letters += "".join(_NO_DEPTH) if "Z" in stacks else ""
+    channel_axes = [axis for axis, letter in enumerate(axes) if letter in channel_letters]
+    left_out = (*channel_axes, *([0] if len(parts) == 1 else []))
+    space = tuple(length for axis, length in enumerate(shape) if axis not in left_out)
     channels = math.prod(shape[axis] for axis in channel_axes) * (1 if colours is None else 3)
+    pages = next((_NO_DEPTH.get(each) for each in stacks if each not in channel_letters), None)
 
     def decode() -> Array:
         with _opened(path) as (_, parts):
@@ -42,7 +58,53 @@ def open_tiff(path: Path) -> Stored:
             stack = stack[..., :-1]
         return np.reshape(stack if colours is None else colours[stack], (*space, -1))
 
-    return Stored(space, channels, decode)
+    if "metadata" in geometry:
+        letters = "".join(each for axis, each in enumerate(axes) if axis not in left_out)
+        geometry["metadata"]["axes"] = letters.replace("R", "T")
+    return Stored(
+        space,
+        channels,
+        decode,
+        header=geometry,
+        voxel_volume=None if pages else volume,
+        is_plain_array="Q" in long,
+        not_a_volume=pages and f"Its pages are {pages}, not the slices of a volume.",
+    )
+
+
+def _geometry(file: Any, page: Any) -> tuple[dict[str, Any], float | None]:
+    """The options that make `imwrite` place its pixels as these are, and a voxel's mm³."""
+    options: dict[str, Any] = {}
+    if orientation := page.tags.valueof("Orientation"):
+        options["extratags"] = [("Orientation", "H", 1, int(orientation), False)]
+    resolution = [page.tags.valueof(f"{axis}Resolution", (0, 0)) for axis in "XY"]
+    if np.all(resolution):
+        options |= {"resolution": resolution, "resolutionunit": page.resolutionunit}
+    sizes: list[tuple[Any, str]] = []
+    if file.is_ome:
+        pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
+        known = {} if pixels is None else pixels.attrib
+        known = {name: value for name, value in known.items() if name.startswith("PhysicalSize")}
+        options |= {"ome": True, "metadata": known | {"UUID": _NO_UUID}}
+        names = [f"PhysicalSize{axis}" for axis in "XYZ"]
+        sizes = [(known.get(name), known.get(f"{name}Unit", "µm")) for name in names]
+    elif file.is_imagej:
+        known = {name: value for name, value in file.imagej_metadata.items() if name in _IMAGEJ}
+        options |= {"imagej": True, "metadata": known}
+        lengths = [length / count if count else None for count, length in resolution]
+        units = [known.get(f"{axis}unit", known.get("unit", "")) for axis in ("", "y", "z")]
+        sizes = list(zip([*lengths, known.get("spacing")], units, strict=True))
+    edges = [float(size or 0) * (millimetres_in(str(unit)) or 0) for size, unit in sizes]
+    return options, (abs(math.prod(edges)) or None) if edges else None
+
+
+def encode_tiff(values: Array, geometry: dict[str, Any] | None) -> bytes:
+    options = copy.deepcopy(geometry or {})
+    if options.get("imagej") and values.dtype not in (np.uint8, np.uint16):
+        values = values.astype(np.float32)  # ImageJ has no other type
+    encoded = io.BytesIO()
+    tifffile.imwrite(encoded, values, photometric="minisblack", compression="zlib", **options)
+    return encoded.getvalue()
 
 
 def _colours(colormap: Array) -> Array:

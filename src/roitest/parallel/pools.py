@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from roitest.cores import usable_cores
 from roitest.errors import OptionError, RoitestError
+from roitest.parallel.quarantine import Broke, Died, Quarantine
 from roitest.parallel.work import Work, answer, answer_pickled, pickled
 from roitest.requirements import require_count
 
@@ -161,7 +162,8 @@ def _start_worker() -> Any:
 
 
 def _reap(process: Any) -> None:
-    with contextlib.suppress(BrokenPipeError), process:  # closes the pipes, and waits
+    # This closes the pipes, and waits. A dead pipe is EPIPE here, but EINVAL on Windows.
+    with contextlib.suppress(OSError), process:
         process.kill()
 
 
@@ -178,21 +180,23 @@ def cluster(work: Work, address: str) -> Iterator[Pool]:
     except (OSError, ValueError) as error:
         raise OptionError(f"No Dask scheduler answers at {address}: {error}") from error
 
-    def submit(task: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-
-        def finish(remote: Any) -> None:
+    def start(task: Any, finish: Callable[[Any], None]) -> None:
+        def outcome(remote: Any) -> Any:
             try:
-                future.set_result(remote.result())
+                return remote.result()
             except distributed.KilledWorker:
-                future.set_result(_death("each time that it was tried"))
+                return Died(_death("each time that it was tried"))
             except BaseException as error:  # a cancelled future's error is no Exception
-                future.set_exception(RoitestError(f"The Dask cluster failed: {error!r}"))
+                return Broke(RoitestError(f"The Dask cluster failed: {error!r}"))
 
         # Dask would search a bare tuple for tasks of its own.
         call = functools.partial(answer_pickled, task=task)
-        client.submit(call, shared, key=f"roitest-{uuid.uuid4()}").add_done_callback(finish)
-        return future
+        try:
+            remote = client.submit(call, shared, key=f"roitest-{uuid.uuid4()}")
+        except Exception as error:  # which one depends on when the connection broke
+            finish(Broke(RoitestError(f"The Dask cluster failed: {error!r}")))
+        else:
+            remote.add_done_callback(lambda done: finish(outcome(done)))
 
     with client:
         # Scattered data would be lost with a worker; the scheduler can run this task again.
@@ -206,4 +210,4 @@ def cluster(work: Work, address: str) -> Iterator[Pool]:
             except Exception as error:  # which one depends on when the connection broke
                 raise RoitestError(f"The Dask cluster failed: {error!r}") from error
 
-        yield Pool(submit, lambda: slots(int(time.monotonic())))
+        yield Pool(Quarantine(start).submit, lambda: slots(int(time.monotonic())))

@@ -18,7 +18,7 @@ from roitest.datasets.arranging import long_axes
 from roitest.datasets.dataset import Sample
 from roitest.errors import RoitestError
 from roitest.io.files import open_source
-from roitest.io.formats import split_name
+from roitest.io.region_names import RegionNames
 from roitest.io.regions import encode_region, region_format
 from roitest.report.methods import methods_paragraph
 from roitest.report.page import report_page
@@ -47,8 +47,7 @@ def _write_regions(
 ) -> None:
     """Under the scans' own names, below the folder that they share. Rows learn the file's name."""
     places = [os.path.abspath(sample.case.scan.name) for sample in samples]
-    top = os.path.commonpath([os.path.dirname(place) for place in places])
-    names: set[str] = set()
+    names = RegionNames(places)
     for place, group in itertools.groupby(range(len(samples)), places.__getitem__):
         indices = list(group)
         stored_rows = [store.get(samples[index]) for index in indices]
@@ -64,13 +63,7 @@ def _write_regions(
         if first.slice is not None and job.reader.slices is not None:
             axis = len(long_axes(stored.space[: job.reader.slices % len(stored.space)]))
             labels = np.stack([part.squeeze() for part in parts], min(axis, labels.squeeze().ndim))
-        target, name = region_format(kind, stored), os.path.relpath(place, top)
-        if split_name(Path(name))[1] is not target:
-            name += target.suffixes[0]
-        while name.casefold() in names:
-            name += target.suffixes[0]
-        names.add(name.casefold())
-        path = Path(layout.REGIONS, name)
+        path = Path(layout.REGIONS, names.new(place, region_format(kind, stored)))
         store.write(path, [encode_region(labels, kind, stored)])
         for index in indices:
             rows[index]["region_file"] = path.as_posix()

@@ -89,7 +89,7 @@ class Residuals:
         return values
 
     def _mask(self, index: int, scan: Floats) -> Bools:
-        if self.masks is None:
+        if self.masks is None or self.masks[index] is None:
             return np.ones(scan.shape[1:], bool)
         mask = np.squeeze(self.masks[index])
         if mask.shape != scan.shape[1:]:

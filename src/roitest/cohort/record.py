@@ -18,7 +18,9 @@ from roitest.stats.descriptions import shown
 from roitest.stats.fingerprints import code_digest
 from roitest.stats.noise import NoiseModel
 
-_LIBRARIES = "imagecodecs nibabel numba numpy onnx onnxruntime pillow pydicom scipy tifffile"
+_LIBRARIES = (
+    "imagecodecs nibabel numba numpy onnx onnxruntime pillow pydicom scipy simpleitk tifffile"
+)
 
 
 def record_of(job: Job, roles: list[str]) -> dict[str, Any]:

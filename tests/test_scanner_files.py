@@ -20,6 +20,7 @@ from roitest.datasets.arranging import model_image, on_grid_of, slice_of
 from roitest.datasets.cases import Case
 from roitest.datasets.dataset import Reader
 from roitest.frontend.images import ImageInput
+from roitest.inference.frame import Frame
 from roitest.io.files import open_source
 from roitest.io.formats import data_files
 from roitest.io.regions import encode_region, region_format
@@ -309,6 +310,8 @@ def test_time_points_and_separate_images_of_a_tiff_are_no_depth():
     for name in ("time.ome.tif", "time.tif", "apart.ome.tif"):
         with pytest.raises(ImageError, match=r"not the slices of a volume.*--slices 0"):
             model_image(read_scan(name), SOLID, None)
+        with pytest.raises(ImageError, match="not the slices of a volume"):
+            Frame.of(SOLID, read_scan(name))
         reader = Reader(FLAT, slices=0)
         assert np.array_equal([reader.record(each).image for each in reader.find(name, [])], STACK)
         assert np.array_equal(read_scan(f"3d-{name}"), np.moveaxis(two, 0, -1))
@@ -323,6 +326,8 @@ def test_three_slices_are_no_colours():
         for model in (FLAT, COLOUR):
             with pytest.raises(OptionError, match=r"--slices AXIS\)\.$"):
                 model_image(read_scan(name), model, None)
+        with pytest.raises(ImageError, match="all space"):
+            Frame.of(COLOUR, read_scan(name))
 
 
 MICROSCOPES = {
@@ -344,6 +349,17 @@ def test_a_tiff_region_keeps_the_voxels_size(name):
     for path in (name, written(name, STACK > 120)):
         assert read_scan(path).voxel_volume == pytest.approx(0.375e-9, rel=1e-6, abs=0)
     assert Path(path).read_bytes() == first
+
+
+@pytest.mark.parametrize("words", ["images=5", "images=5\nslices=5\nunit=µm\nspacing=3"])
+def test_the_region_of_an_unusual_imagej_file(words):
+    text = f"ImageJ=1.54\n{words}\n".encode()
+    tifffile.imwrite("a.tif", STACK, description=text, metadata=None, resolution=(2, 4))
+    with tifffile.TiffFile("a.tif", mode="r+") as file:
+        file.pages.first.tags["ResolutionUnit"].overwrite(0)
+    region = read_scan(written("a.tif", STACK > 120))
+    assert np.array_equal(region.pixels > 0, STACK > 120)
+    assert region.voxel_volume == read_scan("a.tif").voxel_volume
 
 
 def upside_down(path, pixels):

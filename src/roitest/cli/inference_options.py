@@ -184,7 +184,7 @@ def number_or_path(text: str | None, option: str) -> Any:
     with contextlib.suppress(roitest.OptionError):
         values = numbers(text, option)
         return values[0] if len(values) == 1 else values
-    if not ("{" in text or Path(text).exists()):
+    if not ("{" in text or "*" in text or Path(text).exists()):
         raise roitest.OptionError(f"{option} {text} is neither a number nor a file.")
     return Path(text)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import unicodedata
 from pathlib import Path
@@ -62,7 +63,7 @@ def modality_key(suffix: str) -> str:
 
 def stem_of(source: Source) -> str:
     """macOS spells accents in its own way."""
-    return unicodedata.normalize("NFC", split_name(Path(source.name).absolute())[0])
+    return unicodedata.normalize("NFC", split_name(os.path.abspath(source.name))[0])
 
 
 def name_of(source: Source) -> Name:

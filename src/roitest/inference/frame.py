@@ -12,6 +12,7 @@ from roitest.arrays import Bools, Floats, Shape
 from roitest.caching import RecentItems
 from roitest.errors import ImageError, NoiseError
 from roitest.frontend.images import ImageInput, real_array, without_spare_axes
+from roitest.inference.axes import require_true_axes
 from roitest.stats.descriptions import describe
 from roitest.stats.noise import IndependentNoise, NoiseModel, checked_sigma
 
@@ -28,6 +29,7 @@ class Frame:
 
     @classmethod
     def of(cls, layout: ImageInput, image: Any) -> Frame:
+        require_true_axes(image, layout)
         pixels = layout.fit(image).copy()
         pixels.setflags(write=False)
         return cls(layout, pixels, tuple(np.shape(image)))

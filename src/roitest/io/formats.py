@@ -39,17 +39,18 @@ NRRD = Format("NRRD", (".nrrd", ".nhdr"), rb"NRRD000", is_medical=True)
 METAIMAGE = Format("MetaImage", (".mha", ".mhd"), rb"\s*[A-Z]\w+\s*=", is_medical=True)
 # DICOM is first because its preamble may be a TIFF header.
 FORMATS = (DICOM, NPY, NPZ, PNG, JPEG, TIFF, NIFTI, NIFTI_GZ, PAIR, MGH, MGZ, NRRD, METAIMAGE)
-SUFFIXES = ", ".join(suffix for each in FORMATS for suffix in each.suffixes)
+_BY_SUFFIX = {suffix: each for each in FORMATS for suffix in each.suffixes}
+_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, _BY_SUFFIX))})\Z", re.IGNORECASE | re.ASCII)
+SUFFIXES = ", ".join(_BY_SUFFIX)
 _LONGEST_HEADER = 2**20
 
 
-def split_name(path: Path) -> tuple[str, Format | None]:
+def split_name(path: str | Path) -> tuple[str, Format | None]:
     """The file's name without a supported suffix, and the format that this suffix stands for."""
-    for each in FORMATS:
-        for suffix in each.suffixes:
-            if path.name.lower().endswith(suffix):
-                return path.name[: -len(suffix)], each
-    return path.name, None
+    name = os.path.basename(path)
+    if (found := _SUFFIX.search(name)) is None:
+        return name, None
+    return name[: found.start()], _BY_SUFFIX[found[0].lower()]
 
 
 def claimed_format(path: Path) -> Format | None:

@@ -4,6 +4,7 @@ import copy
 import io
 import logging
 import math
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,13 +42,14 @@ def open_tiff(path: Path) -> Stored:
         geometry, volume = _geometry(file, page)
     long = [letter for letter, length in zip(axes, shape, strict=True) if length > 1]
     stacks = [letter for letter in long if letter not in "CSYX"]
-    channel_letters = "CS" + "".join(each for each in stacks[:-1] if each in _NO_DEPTH)
-    channel_letters += "".join(_NO_DEPTH) if "Z" in stacks else ""
+    # One axis of pages stays: the depth if there is one, or else the innermost.
+    kept = "Z" if "Z" in stacks else "".join(stacks[-1:])
+    channel_letters = ["C", "S", *(each for each in stacks if each in _NO_DEPTH and each != kept)]
     channel_axes = [axis for axis, letter in enumerate(axes) if letter in channel_letters]
     left_out = (*channel_axes, *([0] if len(parts) == 1 else []))
     space = tuple(length for axis, length in enumerate(shape) if axis not in left_out)
     channels = math.prod(shape[axis] for axis in channel_axes) * (1 if colours is None else 3)
-    pages = next((_NO_DEPTH.get(each) for each in stacks if each not in channel_letters), None)
+    pages = _NO_DEPTH.get(kept)
 
     def decode() -> Array:
         with _opened(path) as (_, parts):
@@ -59,8 +61,7 @@ def open_tiff(path: Path) -> Stored:
         return np.reshape(stack if colours is None else colours[stack], (*space, -1))
 
     if "metadata" in geometry:
-        letters = "".join(each for axis, each in enumerate(axes) if axis not in left_out)
-        geometry["metadata"]["axes"] = letters.replace("R", "T")
+        geometry["metadata"]["axes"] = ("TYX" if pages else "TZYX")[-len(space) :]
     return Stored(
         space,
         channels,
@@ -79,7 +80,8 @@ def _geometry(file: Any, page: Any) -> tuple[dict[str, Any], float | None]:
         options["extratags"] = [("Orientation", "H", 1, int(orientation), False)]
     resolution = [page.tags.valueof(f"{axis}Resolution", (0, 0)) for axis in "XY"]
     if np.all(resolution):
-        options |= {"resolution": resolution, "resolutionunit": page.resolutionunit}
+        unit = page.resolutionunit if page.resolutionunit in list(tifffile.RESUNIT) else "none"
+        options |= {"resolution": resolution, "resolutionunit": unit}
     sizes: list[tuple[Any, str]] = []
     if file.is_ome:
         pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
@@ -90,12 +92,18 @@ def _geometry(file: Any, page: Any) -> tuple[dict[str, Any], float | None]:
         sizes = [(known.get(name), known.get(f"{name}Unit", "µm")) for name in names]
     elif file.is_imagej:
         known = {name: value for name, value in file.imagej_metadata.items() if name in _IMAGEJ}
-        options |= {"imagej": True, "metadata": known}
+        # The description must be ASCII, and ImageJ writes µm as \u00B5m too.
+        plain = {name: re.sub("[^ -~]", _escaped, str(value)) for name, value in known.items()}
+        options |= {"imagej": True, "metadata": plain}
         lengths = [length / count if count else None for count, length in resolution]
         units = [known.get(f"{axis}unit", known.get("unit", "")) for axis in ("", "y", "z")]
         sizes = list(zip([*lengths, known.get("spacing")], units, strict=True))
     edges = [float(size or 0) * (millimetres_in(str(unit)) or 0) for size, unit in sizes]
     return options, (abs(math.prod(edges)) or None) if edges else None
+
+
+def _escaped(sign: re.Match[str]) -> str:
+    return f"\\u{ord(sign[0]):04X}"
 
 
 def encode_tiff(values: Array, geometry: dict[str, Any] | None) -> bytes:

@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 LOWEST ?= .venv-lowest
+NOT_LOWEST := inner_maps modules onnx_nodes report zoo
 
 .PHONY: demo test test-lowest lint
 
@@ -12,9 +13,10 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n auto
 
-# With the oldest release that pyproject.toml allows of each dependency; without PyTorch or a browser.
+# With the oldest release of each dependency that pyproject.toml allows. It leaves out the tests
+# that need PyTorch or a browser, and ONNX's own cases, which differ from release to release.
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -q --ignore tests/test_zoo.py --ignore tests/test_report.py
+	$(LOWEST)/bin/pytest -q $(patsubst %,--ignore tests/test_%.py,$(NOT_LOWEST))
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -50,7 +50,7 @@ def varying_inputs(case):
 
 
 with warnings.catch_warnings(action="ignore"):
-    SINGLE = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
+    SINGLE = [case for case in collect_testcases() if len(case.model.graph.node) == 1]
 CASES = [c for c in SINGLE if c.model.graph.node[0].op_type in OPERATORS and varying_inputs(c)[1]]
 # ONNX's expected output counts the overhang of ceil_mode; onnxruntime and PyTorch do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

@@ -10,7 +10,8 @@ from scan_files import nifti, picture
 
 import roitest
 from roitest import ImageError, OptionError
-from roitest.datasets.dataset import Reader, patient_of
+from roitest.datasets.dataset import Reader
+from roitest.datasets.patients import with_patients
 from roitest.frontend.images import ImageInput
 
 ONE, TWO, THREE = (ImageInput("x", (1, n, None, None), 1) for n in (1, 2, 3))
@@ -130,7 +131,9 @@ def test_brats():
     assert found("data", ONE, "flair", mask="data", prediction="saved") == {
         case: [f"{case}-t2f", f"{case}-seg", case]
     }
-    assert {patient_of(each, None) for each in Reader(ONE).find("data", [])} == {"BraTS-GLI-00005"}
+    assert {
+        each.case.patient for each in with_patients(Reader(ONE).find("data", []), None, None)
+    } == {"BraTS-GLI-00005"}
 
 
 def test_files_that_are_named_by_modality_alone():
@@ -184,7 +187,9 @@ def test_bids_pairs_by_subject_and_session(images, reference):
 @pytest.mark.usefixtures("bids")
 def test_bids_scans_and_patients():
     samples = Reader(ONE).find("bids", [])
-    assert [patient_of(each, None) for each in samples] == ["sub-01"] * 4 + ["sub-010"] * 4
+    assert [each.case.patient for each in with_patients(samples, None, None)] == ["sub-01"] * 4 + [
+        "sub-010"
+    ] * 4
     assert len(found("bids/derivatives")) == 4
 
 

@@ -50,7 +50,9 @@ def blurred(rng, width):
 
 
 def jpeg(image, quality):
-    Image.fromarray(image.round().astype(np.uint8)).save(file := io.BytesIO(), "jpeg", quality=quality)
+    Image.fromarray(image.round().astype(np.uint8)).save(
+        file := io.BytesIO(), "jpeg", quality=quality
+    )
     return np.asarray(Image.open(file))
 
 
@@ -87,7 +89,11 @@ def against_reference(change, contrast=None, copies=1):
         mean = anatomy(rng)
         scans = [change(mean) + 4 * white(rng)] * copies
         keywords = {"sigma": 4, "select": Threshold(135.0)}
-        return BOX, mean + 4 * white(rng), keywords | {"contrast": roitest.Reference(scans, contrast=contrast)}
+        return (
+            BOX,
+            mean + 4 * white(rng),
+            keywords | {"contrast": roitest.Reference(scans, contrast=contrast)},
+        )
 
     return trial
 
@@ -111,7 +117,11 @@ TRIALS = {
         ((100 + 5 * white(rng)).round() / 255).astype(np.float32),
         {"sigma": 5 / 255, "select": Threshold(108.5 / 255)},
     ),
-    "estimated, JPEG": lambda rng: (BLOBS_AT_100, jpeg(100 + 14 * white(rng), 30), {"sigma": "estimate"}),
+    "estimated, JPEG": lambda rng: (
+        BLOBS_AT_100,
+        jpeg(100 + 14 * white(rng), 30),
+        {"sigma": "estimate"},
+    ),
     "estimated, blurred": lambda rng: (BLOBS, blurred(rng, 1.0), {"sigma": "estimate"}),
     "estimated, much blurred": lambda rng: (BLOBS, blurred(rng, 2.5), {"sigma": "estimate"}),
     "correlated by 0.27": lambda rng: (BLOBS, blurred(rng, 0.5), {"sigma": 1}),
@@ -127,7 +137,9 @@ TRIALS = {
     "one reference four times": against_reference(lambda mean: mean, copies=4),
     "a reference with more gain": against_reference(lambda mean: 1.05 * mean),
     "the same with a ring": against_reference(lambda mean: 1.05 * mean, roitest.Ring(3)),
-    "a reference out of line": against_reference(lambda mean: ndimage.shift(mean, (0.5, 0), order=1, mode="nearest")),
+    "a reference out of line": against_reference(
+        lambda mean: ndimage.shift(mean, (0.5, 0), order=1, mode="nearest")
+    ),
 }
 
 

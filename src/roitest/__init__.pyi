@@ -1,7 +1,11 @@
+from .calibration.fit_controls import fit_controls as fit_controls
 from .calibration.summary import Calibration as Calibration
 from .calibration.trials import calibrate as calibrate
 from .cohort.table import Cohort as Cohort
 from .cohort.table import load_cohort as load_cohort
+from .controls.files import load_controls as load_controls
+from .controls.files import save_controls as save_controls
+from .controls.table import Controls as Controls
 from .errors import ImageError as ImageError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from roitest.arrays import Bools, Floats, Interval
+from roitest.grids import Grid
 from roitest.regions import Region
 
 Status: TypeAlias = Literal["ok", "no_region", "incomplete"]
@@ -61,6 +62,17 @@ class Finding:
     """Of "split": the overlap of the tested region with that of the unperturbed image."""
     permutation_pvalue: float | None = None
     """If asked for. It is not valid in general: for comparison only."""
+    pvalue_given_region: float | None = None
+    """Against controls: among the clear scans that have a region, where `pvalue` is among all."""
+    score: float | None = None
+    """Against controls: the strength that was ranked."""
+    control_patients: int | None = None
+    control_scores: Floats | None = None
+    """Of the scans that it was ranked among; minus infinity for one with no region."""
+    control_weights: Floats | None = None
+    """Of those scans. Each patient's add up to one."""
+    grid: Grid | None = None
+    """Of the file that the image came from."""
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -79,3 +91,28 @@ class Finding:
     def region(self) -> Bools:
         """In the image's spatial shape."""
         return self.extent.dense()
+
+    @property
+    def volume_mm3(self) -> float | None:
+        """None unless the scan's file gives the size of its voxels."""
+        voxel = self.grid and self.grid.voxel_volume
+        return voxel * self.region_size if voxel else None
+
+    @property
+    def centre_voxel(self) -> list[float] | None:
+        """The region's mean index along each axis of the array; of a slice, in its volume."""
+        centre = self._centre()
+        return self.grid.in_volume(centre) if self.grid and centre else centre
+
+    @property
+    def centre_world(self) -> list[float] | None:
+        """In millimetres right, anterior and superior, if the scan's file says where it lies."""
+        centre = self._centre()
+        position = self.grid.position(centre) if self.grid and centre else None
+        return None if position is None else list(position.tolist())
+
+    def _centre(self) -> list[float] | None:
+        if not self.region_size:
+            return None
+        centre: list[float] = self.extent.centre().tolist()
+        return self.grid.index_of(centre, self.extent.space) if self.grid else centre

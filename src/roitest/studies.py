@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,20 +12,29 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from roitest.cohort.collect import Collector
-from roitest.cohort.layout import REGIONS, Row
+from roitest.cohort.layout import LEVEL, MAP_FOLDERS, Row
 from roitest.cohort.record import record_of, settings_text
 from roitest.cohort.rows import Job
 from roitest.cohort.store import is_output, open_store
 from roitest.cohort.table import Cohort, add_corrections
+from roitest.controls.ranking import why_too_few
+from roitest.controls.table import Controls
 from roitest.datasets.cases import PathLike
-from roitest.datasets.dataset import Places, Reader, prediction_places, require_apart, take_places
+from roitest.datasets.dataset import (
+    Places,
+    Reader,
+    Sample,
+    prediction_places,
+    require_apart,
+    take_places,
+)
+from roitest.datasets.patients import for_controls
 from roitest.errors import OptionError
 from roitest.inference.analysis import Analysis
 from roitest.inference.frame import as_noise_model
 from roitest.inference.specification import Keywords, LesionRule, Specification
 from roitest.parallel.pools import open_pool
 from roitest.parallel.progress import progress_bar
-from roitest.requirements import require_share
 
 
 def cohort_test(
@@ -69,7 +79,8 @@ def cohort_test(
         on_row: Called with each row in order, as soon as it is known.
         keywords: As for `region_test`. `mask`, `sigma` and `template` may also be a place: one
             file for all scans, a folder of files that are named as the scans are, or a pattern
-            with {name} and {folder}, such as "{folder}/{name}_mask.png".
+            with {name} and {folder}, such as "{folder}/{name}_mask.png". `patient` and
+            `stratum` are regular expressions to find in each scan's path.
 
     Returns:
         A `Cohort`: its `rows`, their `counts` by status, `findings()` and `to_pandas()`.
@@ -104,14 +115,17 @@ def run_cohort(
 ) -> Cohort:
     progress, job = job.analysis.spec.progress, _checked(job)
     places = [*places, *prediction_places(job.analysis.source)]
-    samples = job.reader.find(images, places, is_output)
+    spec = job.analysis.spec
+    samples = for_controls(job.reader.find(images, places, is_output), job.reader, spec)
+    if spec.controls is not None:
+        _warn_if_too_few(spec.controls, samples, spec.alpha or LEVEL)
     record = record_of(job, [role for role, _ in places])
     pool = open_pool(job, len(samples), workers, scheduler)
     with contextlib.ExitStack() as stack:
         store = None
         if out is not None:
             folder = Path(out).expanduser()
-            require_apart(samples, folder / REGIONS)
+            require_apart(samples, *(folder / name for name in MAP_FOLDERS))
             store = stack.enter_context(open_store(folder, settings_text(record), overwrite))
             store.require_no_scan_left_out(samples)
         with pool as opened, progress_bar("Testing", len(samples), progress) as advance:
@@ -125,6 +139,11 @@ def run_cohort(
     return cohort
 
 
+def _warn_if_too_few(controls: Controls, samples: list[Sample], level: float) -> None:
+    if (reason := why_too_few(controls.fewest_patients(), level, len(samples))) is not None:
+        warnings.warn(reason, stacklevel=4)
+
+
 def _checked(job: Job) -> Job:
     """Refuses all that can be refused without a scan, and quietens the single tests."""
     spec = job.analysis.spec
@@ -133,8 +152,6 @@ def _checked(job: Job) -> Job:
             "A cohort's corrections need the number of lesions fixed, so its lesions cannot be "
             "tested alone (--alone) or uncorrected. Test such scans one at a time."
         )
-    if job.confidence_level is not None:
-        require_share("confidence_level", job.confidence_level)
     if isinstance(spec.rng, np.random.Generator):
         raise OptionError("In a cohort `rng` must be a number, so that no row depends on another.")
     covariance = None if spec.covariance is None else as_noise_model(spec.covariance)

@@ -40,8 +40,9 @@ def _draw_uniformity(axes: Axes, calibration: Measured) -> None:
         ("selective", calibration.pvalues, calibration.false_positive_rate, _SELECTIVE),
         ("naive", calibration.naive_pvalues, calibration.naive_false_positive_rate, _NAIVE),
     )
-    for name, pvalues, rate, colour in curves if count else ():
-        shares = np.r_[np.arange(count + 1) / count, 1]
+    for name, pvalues, rate, colour in (curve for curve in curves if len(curve[1])):
+        total = max(count, rate.total)  # the rate may count the images with no region too
+        shares = np.r_[np.arange(count + 1) / total, 1]
         label = f"{name}: {rate.value:.3f} false positives"
         axes.step(np.r_[0, np.sort(pvalues), 1], shares, where="post", color=colour, label=label)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), title=f"{count} tests on null images")

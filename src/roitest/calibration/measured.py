@@ -28,7 +28,10 @@ class Measured:
     """Null images, with or without a region."""
     groups: int | None
     false_positive_rate: Rate
-    """Among null images with a region; among their lesions, if those are not corrected."""
+    """Among null images with a region; among their lesions, if those are not corrected.
+
+    Against controls, for saved predictions and for "simultaneous": among all null images.
+    """
     naive_false_positive_rate: Rate
     uniformity_pvalue: float | None
     """Kolmogorov and Smirnov's test, if the p-values are independent and searched in full."""

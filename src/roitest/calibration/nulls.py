@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from roitest.arrays import Bools, Shape
-from roitest.datasets.dataset import LazyList, Places, Reader, Sample, is_blank, patient_of
+from roitest.datasets.dataset import LazyList, Places, Reader, Sample, is_blank
 from roitest.errors import NoiseError, OptionError
 from roitest.frontend.predictions import Prediction
 from roitest.frontend.sources import Source
@@ -33,7 +33,10 @@ class ClearScan(NamedTuple):
 
 
 def clear_scans(
-    source: Source, scans: Sequence[Any], per_scan: Mapping[str, Sequence[Any]]
+    source: Source,
+    scans: Sequence[Any],
+    per_scan: Mapping[str, Sequence[Any]],
+    patients: Sequence[Hashable] | None = None,
 ) -> LazyList:
     predictions = source.values if isinstance(source, Prediction) else [None] * len(scans)
     for name, values in {**per_scan, "the Prediction's values": predictions}.items():
@@ -42,21 +45,21 @@ def clear_scans(
 
     def scan(index: int) -> ClearScan:
         changes = {name: values[index] for name, values in per_scan.items()}
-        record = Record(scans[index], prediction=predictions[index])
+        patient = None if patients is None else patients[index]
+        record = Record(scans[index], prediction=predictions[index], patient=patient)
         return ClearScan(f"Scan {index + 1}", record, changes)
 
     return LazyList(range(len(scans)), scan)
 
 
-def clear_files(
-    reader: Reader, samples: list[Sample], patient: str | None
-) -> tuple[LazyList, list[str] | None]:
-    """The scans, and their patients if a pattern names those or a volume has several slices."""
+def clear_files(reader: Reader, samples: list[Sample]) -> tuple[LazyList, list[str] | None]:
+    """The scans, and their patients if any is known or a volume has several slices."""
     if reader.slices is not None:
         samples = [sample for sample in samples if not is_blank(sample, reader.record(sample))]
-    is_grouped = patient is not None or len({sample.case for sample in samples}) < len(samples)
+    patients = [sample.case.owner for sample in samples]
+    is_grouped = any(sample.case.patient for sample in samples) or len(set(patients)) < len(samples)
     scans = LazyList(samples, lambda each: ClearScan(each.case.scan.name, reader.record(each), {}))
-    return scans, [patient_of(sample, patient) for sample in samples] if is_grouped else None
+    return scans, patients if is_grouped else None
 
 
 def with_files(spec: Specification, places: Places) -> Specification:

@@ -33,6 +33,7 @@ _UNGROUPED_NOTE = (
     "The intervals take the scans as independent. If patients have several, say so with "
     "`groups` (--patient)."
 )
+_OF_ALL_NOTE = "The rate is among all the null images, with a region or not."
 _INCOMPLETE_NOTE = "{} null tests were incomplete, and count by their upper bounds."
 
 _Groups: TypeAlias = Sequence[Hashable] | None
@@ -46,7 +47,7 @@ class _Counted(NamedTuple):
     adjusted: list[float]
     incomplete: int
     is_conservative: bool
-    """Some p-value is from a lattice or from a bound, and so is larger than a uniform one."""
+    """Some p-value is from a lattice, and so is larger than a uniform one."""
 
 
 _Column: TypeAlias = Sequence[_Counted]
@@ -76,7 +77,8 @@ def calibrate(
         model: As for `region_test`. A `Prediction` holds a list, with an array for each scan.
         scans: Clear scans, other than those the noise was fitted on. Without them, null images
             are simulated.
-        groups: The patient of each scan. Intervals then allow for their dependence.
+        groups: The patient of each scan. Intervals then allow for their dependence, and each
+            patient is left out of their own `controls`.
         per_scan: Keywords of `region_test` that have a value for each scan: `{"mask": masks}`.
         trials: How many images to simulate, for the null and again for each height.
         shape: Of the simulated images, unless a map or the model gives it.
@@ -112,7 +114,10 @@ def calibrate(
         raise OptionError("`shape`, `background` and `noise` are for simulated images only.")
     if groups is not None and len(groups) != len(scans):
         raise OptionError(f"There are {len(scans)} scans, but {len(groups)} `groups`.")
-    return run.on(clear_scans(analysis.source, scans, per_scan or {}), groups, level, workers)
+    groups = None if groups is None else list(groups)
+    return run.on(
+        clear_scans(analysis.source, scans, per_scan or {}, groups), groups, level, workers
+    )
 
 
 @dataclass(frozen=True)
@@ -143,6 +148,8 @@ class Trials:
         require_count("trials", trials, least=1)
         if not self.analysis.source.can_rerun:
             raise OptionError("Saved predictions cannot be simulated. Give their clear scans.")
+        if self.analysis.spec.controls is not None:
+            raise OptionError("Anatomy cannot be simulated. Check the controls on clear scans.")
         simulation = Simulation(self.analysis, shape, background, noise)
         return replace(self, simulation=simulation).on([None] * trials, None, level, workers)
 
@@ -152,10 +159,13 @@ class Trials:
         require_count("workers", workers, least=1)
         if not len(scans):
             raise OptionError("There are no scans to calibrate on.")
-        rows = []
+        rows, spec = [], self.analysis.spec
+        quiet = replace(
+            self, analysis=Analysis(self.analysis.source, replace(spec, progress=False))
+        )
         with (
-            open_pool(self, len(scans), workers if workers > 1 else 0) as pool,
-            progress_bar("Calibrating", len(scans), self.analysis.spec.progress) as advance,
+            open_pool(quiet, len(scans), workers if workers > 1 else 0) as pool,
+            progress_bar("Calibrating", len(scans), spec.progress) as advance,
         ):
             for row in pool.results(enumerate(scans)):
                 rows.append(row)
@@ -165,13 +175,14 @@ class Trials:
 
     def __call__(self, task: tuple[int, ClearScan | None]) -> list[_Counted]:
         """All heights share one image and one place, which keeps the power curve smooth."""
-        (index, scan), spec = task, replace(self.analysis.spec, progress=False)
+        (index, scan), analysis = task, self.analysis
         rng = np.random.default_rng([self.seed, index])
         if self.simulation is not None:
             scan = ClearScan("A simulated image", self.simulation.draw(rng), {})
         assert scan is not None
         with naming(scan.name):
-            analysis = Analysis(self.analysis.source, replace(spec, **scan.changes))
+            if scan.changes:
+                analysis = Analysis(analysis.source, replace(analysis.spec, **scan.changes))
             counted = [_counted(analysis, scan.record, None)]
             if len(self.heights):
                 subject = analysis.subject(scan.record)
@@ -192,10 +203,16 @@ class Trials:
         # Without a correction, the level is promised for each lesion and not for each image.
         is_uncorrected = spec.lesions is not None and spec.lesions.correction == "none"
         rate = _rate_of_tests if is_uncorrected else _rate_of_images
+        # With no conditional part, it is promised among all images, with a region or not.
+        is_of_all = not self.analysis.method.is_conditional(self.analysis.source)
+        adjusted = [image.adjusted or [1.0] * is_of_all for image in null]
+        naive = [image.naive_pvalues or [1.0] * is_of_all for image in null]
+        naive = naive if spec.controls is None else [[] for _ in null]
         pvalues = np.array([p for image in null for p in image.pvalues])
         cut_short = sum(image.incomplete for image in null)
         notes = [self.analysis.method.why_not_uniform(spec)]
         notes += [_INCOMPLETE_NOTE.format(cut_short)] if cut_short else []
+        notes += [_OF_ALL_NOTE] * is_of_all
         is_plain = len(pvalues) and groups is None and spec.lesions is None and not any(notes)
         notes += [_SIMULATION_NOTE] if self.simulation else [_UNGROUPED_NOTE] * (groups is None)
         side = "greater" if any(image.is_conservative for image in null) else "two-sided"
@@ -207,8 +224,8 @@ class Trials:
             level=level,
             images=len(null),
             groups=None if groups is None else len(set(groups)),
-            false_positive_rate=rate([image.adjusted for image in null], groups, level),
-            naive_false_positive_rate=rate([image.naive_pvalues for image in null], groups, level),
+            false_positive_rate=rate(adjusted, groups, level),
+            naive_false_positive_rate=rate(naive, groups, level),
             uniformity_pvalue=uniformity,
             pvalues=pvalues,
             naive_pvalues=np.array([p for image in null for p in image.naive_pvalues]),
@@ -231,10 +248,10 @@ def _counted(analysis: Analysis, record: Record, lesion: Bools | None) -> _Count
     ]
     return _Counted(
         [result.pvalue for result, _ in kept],
-        [result.naive_pvalue for result, _ in kept],
+        [result.naive_pvalue for result, _ in kept if not math.isnan(result.naive_pvalue)],
         [adjusted for _, adjusted in kept],
         sum(result.status == "incomplete" for result, _ in kept),
-        any(result.search == "lattice" or result.unconditional_share == 1 for result, _ in kept),
+        any(result.search == "lattice" for result, _ in kept),
     )
 
 

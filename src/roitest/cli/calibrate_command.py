@@ -1,7 +1,7 @@
 """`roitest calibrate`."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import roitest
+from roitest.cli.control_options import PatientOptions
 from roitest.cli.groups import with_option_groups
 from roitest.cli.inference_options import InferenceOptions, number_or_array
 from roitest.cli.model_options import MODEL_HELP, ModelOptions, numbers
@@ -63,10 +64,6 @@ def run_calibrate(
         typer.Argument(help="Clear scans: files, folders or patterns.", show_default=False),
     ] = None,
     *,
-    patient: Annotated[
-        str | None,
-        _option(metavar="REGEX", help="The part of a scan's path that names its patient."),
-    ] = None,
     heights: Annotated[
         str | None, _option(metavar="H,...", help="Measure power on lesions of these heights.")
     ] = None,
@@ -83,6 +80,7 @@ def run_calibrate(
     as_json: Annotated[bool, _option("--json", help="Print one JSON object.")] = False,
     simulation: SimulationOptions,
     inference: InferenceOptions,
+    patients: PatientOptions,
     selection: SelectionOptions,
     files: FileOptions,
     loading: ModelOptions,
@@ -91,7 +89,8 @@ def run_calibrate(
     from roitest.calibration.nulls import clear_files, with_files
     from roitest.calibration.trials import Trials
     from roitest.datasets.dataset import Reader, prediction_places, require_apart, take_places
-    from roitest.inference.analysis import Analysis
+    from roitest.datasets.patients import for_controls, with_patients
+    from roitest.inference.analysis import Analysis, method_of
     from roitest.writing import require_writable
 
     if plot is not None:
@@ -100,18 +99,23 @@ def run_calibrate(
         require_writable(plot, overwrite)
     if scans and simulation != SimulationOptions():
         raise roitest.OptionError("The simulation's options do not go with clear scans.")
-    if not scans and (patient is not None or files != FileOptions()):
+    if not scans and (patients.patient is not None or files != FileOptions()):
         raise roitest.OptionError("--patient, --channel, --slices and --key go with clear scans.")
     if inference.confidence is not None or inference.permutations:
         raise roitest.OptionError("Calibration takes neither --confidence nor --permutations.")
-    spec, places = take_places(inference.specification(selection.selection()), inference.reference)
-    analysis = Analysis(loading.load(model, spec), spec if scans else with_files(spec, places))
+    spec = inference.specification(selection.selection(), patients)
+    if spec.controls is None:  # then the patients only widen the intervals
+        spec = replace(spec, patient=None)
+    spec, places = take_places(spec, inference.reference)
+    source = loading.load(model, method_of(spec).needs_proof)
+    analysis = Analysis(source, spec if scans else with_files(spec, places))
     trials = Trials(analysis, numbers(heights, "--heights") if heights else (), radius, seed)
     if scans:
         reader = Reader(analysis.source.input, **vars(files))
         samples = reader.find(scans, places + prediction_places(analysis.source))
         require_apart(samples, *filter(None, [plot]))
-        calibration = trials.on(*clear_files(reader, samples, patient), level, workers)
+        samples = for_controls(with_patients(samples, patients.patient, None), reader, spec)
+        calibration = trials.on(*clear_files(reader, samples), level, workers)
     else:
         calibration = simulation.run(trials, level, workers)
     if as_json:

@@ -6,11 +6,15 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
+from roitest.cli.options_file import OptionsFile
 from roitest.errors import OptionError
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter, and hand the command the dataclass."""
+    """Show Typer the fields of each dataclass parameter, and hand the command the dataclass.
+
+    Typer is also shown --options, which reads any of them from a file.
+    """
     parameters = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {
         p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)
@@ -22,9 +26,15 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
             inspect.signature(p.annotation).parameters.values() if p.name in groups else [p]
         )
     ]
+    flat.append(
+        inspect.Parameter(
+            "options", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=OptionsFile
+        )
+    )
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
+        del values["options"]
         for name, group in groups.items():
             values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
         command(**values)

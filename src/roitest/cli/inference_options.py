@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import roitest
+from roitest.cli.control_options import PatientOptions
 from roitest.cli.groups import at_most_one
 from roitest.cli.model_options import imported, numbers
 
 if TYPE_CHECKING:
     from roitest.inference.specification import Specification
 
-_noise = partial(typer.Option, rich_help_panel="Noise: give one", show_default=False)
+_noise = partial(
+    typer.Option, rich_help_panel="What nothing looks like: give one", show_default=False
+)
 _null = partial(
     typer.Option,
     rich_help_panel="Comparison: by default with the rest of the image",
@@ -37,6 +40,10 @@ class InferenceOptions:
     covariance: Annotated[
         Path | None,
         _noise(metavar="FILE", help="A model from `roitest noise`, or a dense or sparse matrix."),
+    ] = None
+    controls: Annotated[
+        Path | None,
+        _noise(metavar="FILE", help="Or rank the finding among those from `roitest controls`."),
     ] = None
     mask: Annotated[Path | None, _null(metavar="FILE", help="The pixels that may take part.")] = (
         None
@@ -117,7 +124,7 @@ class InferenceOptions:
         int, _test(metavar="N", help="Also run the permutation test, for comparison only.")
     ] = 0
 
-    def specification(self, select: Any) -> "Specification":
+    def specification(self, select: Any, patients: PatientOptions) -> "Specification":
         """Files stay paths in it, to be paired with each scan and put on its grid."""
         from roitest.inference.specification import LesionRule, Specification
         from roitest.requirements import require_share
@@ -132,6 +139,10 @@ class InferenceOptions:
         return Specification(
             sigma=self.sigma if self.sigma == "estimate" else number_or_path(self.sigma, "--sigma"),
             covariance=None if self.covariance is None else roitest.load_noise(self.covariance),
+            controls=None if self.controls is None else roitest.load_controls(self.controls),
+            score=patients.function(),
+            patient=patients.patient,
+            stratum=patients.stratum,
             select=select,
             contrast=self._contrast(),
             mask=self.mask,
@@ -159,7 +170,7 @@ class InferenceOptions:
             )
         if self.reference_sigma is not None:
             raise roitest.OptionError("--reference-sigma goes with --reference.")
-        return chosen or roitest.Background(channel)
+        return chosen or (None if channel is None else roitest.Background(channel))
 
     def _chosen_contrast(self) -> Any:
         channel, chosen = self.compare_channel, dict[str, Any]()

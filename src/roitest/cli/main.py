@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from roitest.cli.calibrate_command import run_calibrate
+from roitest.cli.controls_command import run_controls
 from roitest.cli.demo_command import run_demo
 from roitest.cli.inspect_command import run_inspect
 from roitest.cli.noise_command import run_noise
@@ -22,6 +23,7 @@ _PLAIN_SIGNS = {"≤": "<=", "≥": ">=", "×": "x", "³": "^3", "±": "+/-", "�
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("test")(run_tests)
+app.command("controls")(run_controls)
 app.command("noise")(run_noise)
 app.command("calibrate")(run_calibrate)
 app.command("inspect")(run_inspect)
@@ -42,7 +44,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Exact p-values for image regions that a neural network selected."""
+    """Valid p-values for image regions that a neural network selected."""
 
 
 def _spelled_out(error: UnicodeError) -> tuple[str, int]:

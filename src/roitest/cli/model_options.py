@@ -55,10 +55,9 @@ class ModelOptions:
     ] = None
     model_seed: Annotated[int, _option(help="Fixes the draw of a model with random nodes.")] = 0
 
-    def load(self, named: str, spec: Any) -> Any:
+    def load(self, named: str, needs_proof: bool) -> Any:
         """The source that the MODEL argument names."""
         from roitest.frontend.pytorch import is_module
-        from roitest.inference.analysis import method_of
         from roitest.io.formats import split_name
 
         source: Any = Path(named)
@@ -82,7 +81,7 @@ class ModelOptions:
             pieces=self.pieces,
             seed=self.model_seed,
             input_shape=tuple(int(n) or None for n in shape) if shape else None,
-            strict=method_of(spec).needs_proof,
+            strict=needs_proof,
         )
 
     def _scaling(self) -> Any:

@@ -43,10 +43,9 @@ def print_calibration(calibration: "roitest.Calibration") -> None:
     patients = "" if calibration.groups is None else f" of {calibration.groups} patients"
     tests = len(calibration.pvalues)
     typer.secho(f"{calibration.images} null images{patients} gave {tests} tests", bold=True)
-    rows = {
-        "false positives": f"{calibration.false_positive_rate}",
-        "by the naive test": f"{calibration.naive_false_positive_rate}",
-    }
+    rows = {"false positives": f"{calibration.false_positive_rate}"}
+    if calibration.naive_false_positive_rate.total:
+        rows["by the naive test"] = f"{calibration.naive_false_positive_rate}"
     if (uniformity := calibration.uniformity_pvalue) is not None:
         rows["uniformity"] = f"p = {uniformity:.2g} (Kolmogorov-Smirnov; small is bad)"
     print_rows(rows)

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from roitest.cohort.table import Cohort
 
 _LINE = "{:<11}{:>12}{:>11}{:>12}{:>8}  {}"
+_AGAINST_NOISE = ("selective p", "naive p", "difference"), ("naive_pvalue", "statistic")
+_AGAINST_CONTROLS = ("p", "if region", "score"), ("pvalue_given_region", "score")
+"""Three headings, and the fields under the last two."""
 
 
 def printable(text: str) -> str:
@@ -23,8 +26,9 @@ def printable(text: str) -> str:
 class RowPrinter:
     """With JSON, all that is not a row goes to standard error."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, has_controls: bool) -> None:
         self._as_json = as_json
+        self._headings, self._columns = _AGAINST_CONTROLS if has_controls else _AGAINST_NOISE
         self._has_heading = False
 
     def row(self, row: Row) -> None:
@@ -35,14 +39,16 @@ class RowPrinter:
             return
         if not self._has_heading:
             self._has_heading = True
-            heading = ("status", "selective p", "naive p", "difference", "pixels", "scan")
+            heading = ("status", *self._headings, "pixels", "scan")
             typer.secho(_LINE.format(*heading), bold=True)
         name = row.get("error") or row["image"]
-        naive, statistic, size = (
-            "" if row[column] is None else f"{row[column]:{form}}"
-            for column, form in (("naive_pvalue", ".2g"), ("statistic", ".4g"), ("region_size", ""))
+        other, statistic, size = (
+            "" if row.get(column) is None else f"{row[column]:{form}}"
+            for column, form in zip(
+                (*self._columns, "region_size"), (".2g", ".4g", ""), strict=True
+            )
         )
-        numbers = _selective(row), "<1e-300" if naive == "0" else naive, statistic, size
+        numbers = _selective(row), "<1e-300" if other == "0" else other, statistic, size
         status = row["status"].replace("_", " ")
         typer.echo(_LINE.format(status, *numbers, printable(name + _extras(row))))
 
@@ -51,7 +57,7 @@ class RowPrinter:
         found = cohort.findings(LEVEL)
         lines = [
             f"\n{len(cohort.rows)} in all: {', '.join(counts)}.",
-            f"Selective p ≤ {LEVEL}: {found['pvalue']} uncorrected, {found['bh_pvalue']} after "
+            f"With p ≤ {LEVEL}: {found['pvalue']} uncorrected, {found['bh_pvalue']} after "
             f"Benjamini-Hochberg, {found['holm_pvalue']} after Holm.",
         ]
         notes = dict.fromkeys(note for row in cohort.rows for note in row.get("notes", ()))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import roitest
+from roitest.cli.control_options import PatientOptions
 from roitest.cli.groups import with_option_groups
 from roitest.cli.inference_options import InferenceOptions
 from roitest.cli.model_options import MODEL_HELP, ModelOptions
@@ -79,6 +80,7 @@ def run_tests(
         list[Path], typer.Argument(help="Scans: files, folders or patterns.", show_default=False)
     ],
     inference: InferenceOptions,
+    patients: PatientOptions,
     selection: SelectionOptions,
     files: FileOptions,
     cohort: CohortOptions,
@@ -93,15 +95,17 @@ def run_tests(
         raise roitest.OptionError("The model comes first: roitest test MODEL.onnx IMAGE...")
     from roitest.cohort.rows import Job
     from roitest.datasets.dataset import Reader, take_places
-    from roitest.inference.analysis import Analysis
+    from roitest.inference.analysis import Analysis, method_of
     from roitest.requirements import require_count
 
-    spec, places = take_places(inference.specification(selection.selection()), inference.reference)
+    spec, places = take_places(
+        inference.specification(selection.selection(), patients), inference.reference
+    )
     is_one_image = len(images) == 1 and images[0].is_file() and files.slices is None
     is_one_image &= cohort.out is None and cohort.scheduler is None
     if not is_one_image and sys.stdout.isatty():
         spec = replace(spec, progress=False)  # the rows show the progress
-    analysis = Analysis(loading.load(model, spec), spec)
+    analysis = Analysis(loading.load(model, method_of(spec).needs_proof), spec)
     job = Job(analysis, Reader(analysis.source.input, **vars(files)), inference.confidence)
     require_count("--workers", cohort.workers or 0, least=0)
     if is_one_image:
@@ -115,12 +119,12 @@ def run_tests(
 def _test_one(job: "Job", image: Path, places: "Places", as_json: bool) -> str:
     from roitest.cohort.rows import row_of
     from roitest.datasets.dataset import prediction_places
+    from roitest.datasets.patients import for_controls
     from roitest.io.files import naming
 
-    (sample,), confidence = (
-        job.reader.find([image], places + prediction_places(job.analysis.source)),
-        job.confidence_level,
-    )
+    analysis, confidence = job.analysis, job.confidence_level
+    samples = job.reader.find([image], places + prediction_places(analysis.source))
+    (sample,) = for_controls(samples, job.reader, analysis.spec)
     record = job.reader.record(sample)
     with naming(sample.case.scan.name):
         result = job.analysis.test(record)
@@ -139,7 +143,7 @@ def _test_many(
 ) -> set[str]:
     from roitest.studies import run_cohort
 
-    printer = RowPrinter(as_json)
+    printer = RowPrinter(as_json, has_controls=job.analysis.spec.controls is not None)
     try:
         cohort = run_cohort(job, images, places, on_row=printer.row, **vars(options))
     except KeyboardInterrupt:

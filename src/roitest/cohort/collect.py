@@ -30,7 +30,7 @@ class Collector:
         """Each of `samples` gets its fingerprint when its turn comes."""
         self._samples, self._store, self._on_row = samples, store, on_row
         self._rows: dict[int, Row] = {}
-        self._passed_on = self._reused = 0
+        self._passed_on = self._reused = self._lesions_in_scan = 0
         self._doubts: dict[int, RoitestError] = {}
         self._has_pvalue = self._has_result = False
         self._fingerprint = functools.lru_cache(maxsize=1)(Case.fingerprint)
@@ -101,8 +101,16 @@ class Collector:
 
     def _pass_on(self) -> None:
         while self._passed_on in self._rows:
+            self._number_lesions(index := self._passed_on)
             self._passed_on += 1
-            self._on_row(self._rows[self._passed_on - 1])
+            self._on_row(self._rows[index])
+
+    def _number_lesions(self, index: int) -> None:
+        """A slice goes on from where the one before it stopped."""
+        if not self._samples[index].slice:
+            self._lesions_in_scan = 0
+        for lesion in self._rows[index].get("lesions", ()):
+            lesion["lesion"] = self._lesions_in_scan = self._lesions_in_scan + 1
 
     def _verdict(self) -> RoitestError:
         """Every row failed."""

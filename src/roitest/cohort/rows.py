@@ -13,11 +13,12 @@ import numpy as np
 from roitest.arrays import Array
 from roitest.cohort.layout import Row
 from roitest.datasets.dataset import Reader, Sample, is_blank
-from roitest.errors import ImageError, LimitError, RoitestError
+from roitest.errors import ImageError, LimitError, OptionError, RoitestError
 from roitest.inference.analysis import Analysis
 from roitest.inference.lesions import LesionResults
-from roitest.inference.result import Result
+from roitest.inference.result import NO_INTERVAL, Result
 from roitest.io.files import naming
+from roitest.requirements import require_share
 from roitest.stats.multiplicity import parts_of
 
 _BLANK = dict.fromkeys(("region_size", "status", "pvalue", "naive_pvalue", "statistic"))
@@ -41,6 +42,12 @@ class Job:
     analysis: Analysis
     reader: Reader
     confidence_level: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.confidence_level is not None:
+            require_share("confidence_level", self.confidence_level)
+            if self.analysis.spec.controls is not None:
+                raise OptionError(NO_INTERVAL)
 
     def __call__(self, sample: Sample) -> Tested:
         """Never raises: whatever goes wrong with a scan belongs in its row."""
@@ -90,7 +97,10 @@ def row_of(result: Result | LesionResults, confidence_level: float | None) -> Ro
         "status": "incomplete" if "incomplete" in statuses else "ok" if tested else "no_region",
     }
     if tested:
-        summary |= {name: tested[0][name] for name in ("method", "noise", "approximate", "seed")}
+        shared = ("method", "noise", "approximate", "seed", "control_patients")
+        summary |= {name: tested[0][name] for name in shared}
+        if tested[0]["volume_mm3"] is not None:
+            summary["volume_mm3"] = sum(lesion["volume_mm3"] for lesion in values["lesions"])
     if tested and result.correction == "holm":
         summary |= _least_adjusted(tested)
     notes = (*result.notes, *(note for lesion in result.lesions for note in lesion.notes))
@@ -107,6 +117,7 @@ def _least_adjusted(lesions: list[Row]) -> Row:
     factor = 1 if parts_of(least).unconditional == least["pvalue"] else len(lesions)
     log_pvalue = math.log(pvalue) if pvalue > 1e-300 else least["log_pvalue"] + math.log(factor)
     found = {"pvalue": pvalue, "log_pvalue": log_pvalue, "unconditional_share": share}
+    found |= {name: least[name] for name in ("pvalue_given_region", "score")}
     for name, count in (("connected_pvalue", len(lesions)), ("simultaneous_pvalue", 1)):
         adjusted = (min(each[name] * count, 1.0) for each in lesions if each[name] is not None)
         found[name] = min(adjusted, default=None)

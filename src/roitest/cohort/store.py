@@ -20,8 +20,8 @@ from roitest.cohort.layout import (
     FORMAT_VERSION,
     LESIONS,
     LINES,
+    MAP_FOLDERS,
     RECORD,
-    REGIONS,
     REPORT,
     TABLE,
 )
@@ -51,7 +51,7 @@ COMMIT;
 
 def is_output(folder: Path) -> bool:
     """The regions of an earlier run are not scans."""
-    return folder.name == REGIONS and folder.with_name(DATABASE).exists()
+    return folder.name in MAP_FOLDERS and folder.with_name(DATABASE).exists()
 
 
 @contextlib.contextmanager
@@ -127,7 +127,8 @@ class Store:
         self.is_resumed = self._sql(query, [self._run]).fetchone() is not None
         self._require_same()
         self.require_own_files()
-        for pattern in (*(f".{name}.*.partial" for name in _OUTPUTS), f"{REGIONS}/**/.*.partial"):
+        patterns = [f".{name}.*.partial" for name in _OUTPUTS]
+        for pattern in patterns + [f"{name}/**/.*.partial" for name in MAP_FOLDERS]:
             for leftover in folder.glob(pattern):
                 leftover.unlink()
 
@@ -228,7 +229,10 @@ class Store:
         self._sql("COMMIT")
 
     def _outputs(self) -> list[Path]:
-        regions = filter(_may_be_region, self.folder.glob(f"{REGIONS}/**/*"))
+        regions = filter(
+            _may_be_region,
+            (path for name in MAP_FOLDERS for path in self.folder.glob(f"{name}/**/*")),
+        )
         return list(filter(Path.is_file, [*(self.folder / name for name in _OUTPUTS), *regions]))
 
     def _is_ours(self, path: Path) -> bool:

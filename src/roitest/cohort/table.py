@@ -19,15 +19,13 @@ from roitest.errors import OptionError
 from roitest.stats.multiplicity import benjamini_hochberg_in_parts, holm_in_parts, parts_of
 
 STATUSES = ("ok", "no_region", "incomplete", "failed")
-_COLUMNS = """image slice lesion status pvalue holm_pvalue bh_pvalue adjusted_pvalue naive_pvalue
-    permutation_pvalue statistic standard_error estimate confidence_low confidence_high region_size
-    lesion_count log_pvalue pvalue_lower connected_pvalue simultaneous_pvalue search dice seed
-    noise approximate region_file notes error""".split()  # noqa: SIM905
-_IF_USED = {
-    *("slice", "lesion", "adjusted_pvalue", "permutation_pvalue", "estimate", "confidence_low"),
-    *("confidence_high", "lesion_count", "dice", "seed", "approximate", "region_file"),
-    *("connected_pvalue", "simultaneous_pvalue", "search", "noise"),
-}
+# Those with a ? are left out if no row has them.
+_COLUMNS = """image slice? lesion? status pvalue holm_pvalue bh_pvalue adjusted_pvalue? naive_pvalue
+    pvalue_given_region? score? control_patients? permutation_pvalue? statistic standard_error
+    estimate? confidence_low? confidence_high? region_size volume_mm3? centre_i? centre_j? centre_k?
+    centre_x? centre_y? centre_z? lesion_count? log_pvalue pvalue_lower connected_pvalue?
+    simultaneous_pvalue? search? dice? seed? noise? approximate? region_file? pvalue_file? notes
+    error""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,7 +107,7 @@ def add_corrections(rows: Sequence[Row]) -> None:
 def flattened(rows: Sequence[Row]) -> tuple[list[str], Iterator[list[Any]]]:
     """The column names, and one plain value for each row and column."""
     used = {name for row in rows for name, value in _flat(row).items() if value is not None}
-    columns = [name for name in _COLUMNS if name in used or name not in _IF_USED]
+    columns = [name.rstrip("?") for name in _COLUMNS if name[-1] != "?" or name[:-1] in used]
     return columns, (list(map(_flat(row).get, columns)) for row in rows)
 
 
@@ -120,6 +118,8 @@ def _flat(row: Row) -> Row:
         "approximate": row.get("approximate") or None,
         "notes": " ".join(row.get("notes", ())) or None,
     }
+    for name, axes in (("centre_voxel", "ijk"), ("centre_world", "xyz")):
+        flat |= {f"centre_{axis}": at for axis, at in zip(axes, row.get(name) or (), strict=False)}
     if "confidence_interval" in row and row["pvalue"] is not None:
         low, high = row["confidence_interval"]  # JSON has no infinity
         flat["confidence_low"] = -math.inf if low is None else low

@@ -38,7 +38,9 @@ def slice_of(scan: Scan, space: Shape, axis: int, index: int) -> Scan:
         affine[:, 3] += index * affine[:, 2]
     measured = None if scan.measured is None else np.take(scan.measured.reshape(space), index, axis)
     pixels = np.take(pixels, index, axis)
-    return replace(scan, pixels=pixels, affine=affine, measured=measured, not_a_volume=None)
+    return replace(
+        scan, pixels=pixels, affine=affine, measured=measured, not_a_volume=None, cut=(axis, index)
+    )
 
 
 def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:

@@ -34,10 +34,19 @@ class Case(NamedTuple):
     """The files that go with it, each with its role: mask, sigma, template or reference."""
     problem: str | None = None
     """Why it cannot be tested, if that is known already."""
+    patient: str | None = None
+    stratum: str | None = None
+
+    @property
+    def owner(self) -> str:
+        """A scan of no known patient stands for one."""
+        return self.patient or self.scan.name
 
     def fingerprint(self) -> str:
-        """Changes with the content of any of the files, but not with their names."""
+        """Changes with the files' content, the patient and the stratum, but not with file names."""
         digest = hashlib.sha256()
+        if self.patient or self.stratum:
+            digest.update(ascii((self.patient, self.stratum)).encode())
         for role, source in (("scan", self.scan), *self.partners):
             digest.update(role.encode())
             with naming(source.name):

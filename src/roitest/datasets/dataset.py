@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 
 from roitest.arrays import Array
 from roitest.caching import RecentItems
+from roitest.controls.pipeline import Pipeline
 from roitest.datasets.arranging import (
     as_channels,
     long_axes,
@@ -24,13 +24,14 @@ from roitest.datasets.arranging import (
 )
 from roitest.datasets.cases import Case, PathLike, as_paths, find_cases
 from roitest.datasets.modalities import Joiner, as_modalities
-from roitest.datasets.names import patient_named_by
+from roitest.datasets.names import modality_key
 from roitest.datasets.partners import Search
 from roitest.errors import ImageError, OptionError, RoitestError
 from roitest.frontend.images import ImageInput
 from roitest.frontend.predictions import Prediction
 from roitest.frontend.sources import Source
 from roitest.hypotheses.contrasts import Reference
+from roitest.inference.analysis import method_of
 from roitest.inference.gaps import filled, within, without_dust
 from roitest.inference.specification import Record, Specification
 from roitest.io.files import Scan, naming, open_source, read_source, require_volume
@@ -48,6 +49,7 @@ def take_places(spec: Specification, reference: Any) -> tuple[Specification, Pla
     places: Places = [("reference", place) for place in as_paths(reference)]
     if places and spec.comparison.references() is None:
         spec = replace(spec, contrast=Reference(None, contrast=spec.contrast))
+    method_of(spec)  # while the options that it refuses are still there
     for role in ("mask", "sigma", "template"):
         if isinstance(place := getattr(spec, role), str | os.PathLike) and place != "estimate":
             nothing: dict[str, Any] = {role: None}
@@ -116,10 +118,10 @@ class Reader:
             raise ImageError(volumes)
         return [slice_of(each, volumes[0].space, self.slices, sample.slice) for each in volumes]
 
-    def arrays(self, sample: Sample) -> dict[str, list[Array]]:
-        """By role, the scan's being "scan"."""
+    def arrays(self, sample: Sample, scans: list[Scan] | None = None) -> dict[str, list[Array]]:
+        """By role, the scan's being "scan". Give the sample's `scans` if they are read already."""
         arrays: dict[str, list[Array]] = {}
-        scans, case = self.scans(sample), sample.case
+        scans, case = scans or self.scans(sample), sample.case
         for (role, source), scan in zip((("scan", case.scan), *case.partners), scans, strict=True):
             with naming(source.name):
                 values = self._arranged(role, scan)
@@ -136,10 +138,18 @@ class Reader:
         return _without_gaps(arrays) if "mask" in arrays else arrays
 
     def record(self, sample: Sample) -> Record:
-        arrays = self.arrays(sample)
+        arrays = self.arrays(sample, scans := self.scans(sample))
         references = np.stack(arrays.pop("reference")) if "reference" in arrays else None
-        (image,), others = arrays.pop("scan"), {role: each for role, (each,) in arrays.items()}
-        return Record(image, references=references, **others)
+        others: dict[str, Any] = {role: each for role, (each,) in arrays.items()}
+        record = Record(others.pop("scan"), references=references, **others)
+        case = sample.case
+        return record._replace(patient=case.owner, stratum=case.stratum, grid=scans[0].grid)
+
+    def pipeline(self) -> Pipeline:
+        """What controls must agree with."""
+        channel = None if self.channel is None else str(self.channel)
+        modalities = ",".join(map(modality_key, as_modalities(self.modalities) or ()))
+        return Pipeline(channel=channel, modalities=modalities or None)
 
     def _joiner(self) -> Joiner:
         modalities = as_modalities(self.modalities)
@@ -224,20 +234,3 @@ def require_apart(samples: Iterable[Sample], *outputs: Path) -> None:
             for path in existing:
                 if any(file.resolve().is_relative_to(path) for file in source.files):
                     raise OptionError(f"{source.name} is an input, so nothing can go to {path}.")
-
-
-def patient_of(sample: Sample, pattern: str | None) -> str:
-    """The first group of a regular expression in the scan's path, or else the whole match.
-
-    Without one it is the BIDS subject or the BraTS patient, or else the path.
-    """
-    name = sample.case.scan.name
-    if not pattern and (patient := patient_named_by(sample.case.scan)):
-        return patient
-    try:
-        found = re.search(pattern or ".*", name.replace(os.sep, "/"))
-    except re.error as error:
-        raise OptionError(f"--patient is not a regular expression: {error}.") from None
-    if found is None:
-        raise OptionError(f"--patient {pattern} matches nothing in {name}.")
-    return found[1 if found.lastindex else 0]

@@ -1,4 +1,4 @@
-"""A small trained network and two images for it. `train.py` made the network."""
+"""A small trained network and some images for it. `train.py` made the network."""
 
 from pathlib import Path
 
@@ -29,3 +29,17 @@ def noise_image(seed: int = 152) -> Floats:
 def lesion_image(seed: int = 7) -> Floats:
     """A disc of height 2 in unit noise."""
     return noise_image(seed) + 2.0 * disc((14, 18), 3.5)
+
+
+def anatomy_image(patient: int, visit: int = 0) -> Floats:
+    """A clear scan: a bright vessel, in its own place in each patient, in unit noise."""
+    place, slope, brightness = np.random.RandomState(patient).uniform((1, -0.1, 1), (6, 0.1, 2.5))
+    rows, columns = np.indices((SIDE, SIDE))
+    vessel = np.abs(columns - place - slope * rows) <= 1.5
+    noise = np.random.RandomState([patient, visit]).standard_normal((SIDE, SIDE))
+    return np.asarray(brightness * vessel + noise)
+
+
+def patient_image() -> Floats:
+    """Patient 100 at a later visit, with a lesion of height 4."""
+    return anatomy_image(100, visit=2) + 4.0 * disc((14, 18), 6)

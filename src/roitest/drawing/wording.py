@@ -37,11 +37,21 @@ def why_untested(result: Finding) -> str:
 def result_rows(result: Finding) -> dict[str, str]:
     if result.status == "no_region":
         return {"no region to test": why_untested(result)}
+    rows = {"region size": f"{result.region_size} of {result.image[0].size} pixels"}
+    if result.volume_mm3 is not None:
+        rows["volume"] = f"{_volume(result.volume_mm3)} mm³"
+    if result.control_patients is not None:
+        return (
+            rows
+            | {
+                "score": f"{result.score:.4g}",
+                "p-value": f"{result.pvalue:.4g} (among all clear scans)",
+                "given a region": f"{result.pvalue_given_region:.4g} (among clear scans with one)",
+            }
+            | shared_rows(result)
+        )
     naive = naive_text(result, 4).removeprefix("= ").replace("<", "below")
-    rows = {
-        "region size": f"{result.region_size} of {result.image[0].size} pixels",
-        "mean difference": f"{result.statistic:.4g} (standard error {result.standard_error:.4g})",
-    }
+    rows["mean difference"] = f"{result.statistic:.4g} (standard error {result.standard_error:.4g})"
     if result.null_value:
         rows["under the null"] = f"{result.null_value:.4g}"
     rows["naive p-value"] = f"{naive} (not valid: it ignores the selection)"
@@ -53,6 +63,8 @@ def result_rows(result: Finding) -> dict[str, str]:
 def shared_rows(result: Finding) -> dict[str, str]:
     """What is the same for all the lesions of an image."""
     rows = {} if result.noise is None else {"noise": result.noise}
+    if result.control_patients is not None:
+        rows["controls"] = f"{result.control_patients} patients"
     if result.dice is not None:
         rows["split"] = f"seed {result.seed}; Dice {result.dice:.2f} with the plain image's region"
     return rows
@@ -60,14 +72,25 @@ def shared_rows(result: Finding) -> dict[str, str]:
 
 def lesion_table(lesions: Sequence[Finding], holm: Sequence[float] | None) -> list[list[str]]:
     """Its first row holds the headings."""
-    table = [["lesion", "pixels", "centre", "difference", "selective p", *["Holm p"] * bool(holm)]]
+    has_volumes = any(lesion.volume_mm3 is not None for lesion in lesions)
+    has_controls = any(lesion.control_patients is not None for lesion in lesions)
+    headings = ["score", "p", "given a region"] if has_controls else ["difference", "selective p"]
+    holm = None if has_controls else holm  # a rank holds for all of a scan's lesions at once
+    table = [["lesion", "pixels", *["mm³"] * has_volumes, "centre", *headings]]
+    table[0] += ["Holm p"] * bool(holm)
     for index, lesion in enumerate(lesions):
-        centre = ",".join(f"{place:.0f}" for place in lesion.extent.centre())
-        numbers = [f"{lesion.statistic:.4g}", _selective(lesion)]
+        sizes = [str(lesion.region_size), *[_volume(lesion.volume_mm3 or 0)] * has_volumes]
+        centre = ",".join(f"{place:.0f}" for place in lesion.centre_voxel or ())
+        numbers = [f"{lesion.score if has_controls else lesion.statistic:.4g}", _selective(lesion)]
+        numbers += [f"{lesion.pvalue_given_region:.4g}"] if has_controls else []
         numbers += [f"{holm[index]:.4g}"] if holm else []
         cells = ["nothing to compare"] if lesion.status == "no_region" else numbers
-        table.append([str(index + 1), str(lesion.region_size), centre, *cells])
+        table.append([str(index + 1), *sizes, centre, *cells])
     return table
+
+
+def _volume(cubic_millimetres: float) -> str:
+    return f"{cubic_millimetres:,.0f}" if cubic_millimetres >= 1000 else f"{cubic_millimetres:.4g}"
 
 
 def _selective(result: Finding) -> str:

@@ -116,7 +116,10 @@ class Model(Source):
             found |= {"file": self._path.name, "file_sha256": file_digest(self._path)}
         if not isinstance(self._source, Network):
             found |= {"module": type(self._source.module).__name__}
-        return found | {"sha256": self._source.digest}
+        return found | {"sha256": self.digest()}
+
+    def digest(self) -> str:
+        return self._source.digest
 
     def describe(self) -> str:
         return "A trained neural network"

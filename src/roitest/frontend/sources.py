@@ -82,6 +82,10 @@ class Source(ABC):
     def identity(self) -> dict[str, Any]:
         """For the record of a run. Its "sha256" changes whenever the scores could."""
 
+    def digest(self) -> str:
+        """That "sha256" alone."""
+        return str(self.identity()["sha256"])
+
     @abstractmethod
     def describe(self) -> str:
         """The subject of a sentence in the methods paragraph."""

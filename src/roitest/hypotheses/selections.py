@@ -73,6 +73,16 @@ class Selection(ABC):
         required[: mask.size] = mask.ravel()
         return Marking(region & mask, margins, required, choice=scores)
 
+    def strengths(self, scorer: Scorer, mask: Bools | None) -> Floats:
+        """How strongly each pixel is marked, on a scale that all images share."""
+        margins = self._evaluate(
+            scorer, self.map.settle(scorer), lambda s: [self._strength(s, mask)], keep=False
+        )
+        return margins.values[: math.prod(scorer.space)].reshape(scorer.space).astype(np.float64)
+
+    def _strength(self, scores: Floats, mask: Bools | None) -> Floats:
+        return np.asarray(self.margins(scores, mask))
+
     def _is_reusable(self, mask: Bools | None) -> bool:
         """May the rule, once compiled, serve other images?"""
         return False
@@ -110,6 +120,9 @@ class _OnMap(Selection):
     @property
     def map(self) -> ScoreMap:
         return self.of
+
+    def _strength(self, scores: Floats, mask: Bools | None) -> Floats:
+        return scores
 
 
 @dataclass(frozen=True)
@@ -272,6 +285,10 @@ class AsMarked(Selection):
 
     def describe(self) -> str:
         return "a region"
+
+    def _strength(self, scores: Floats, mask: Bools | None) -> Floats:
+        """A higher label is no stronger."""
+        return np.asarray(scores != 0, np.float64)
 
 
 def _are_labels(values: Floats) -> bool:

@@ -17,14 +17,29 @@ from roitest.inference.specification import Record, Specification
 from roitest.inference.subject import Subject
 from roitest.requirements import require_choice
 
+_OWN_OPTIONS = list(dict.fromkeys(name for each in METHODS.values() for name in each.options))
+"""Those that only some methods read."""
+
+
+def _misplaced(option: str, spec: Specification) -> OptionError:
+    named = f"`{option}` (--{option.replace('_', '-')})"
+    if spec.controls is not None:
+        return OptionError(
+            f"A test against controls takes no {'`method`' if option == 'controls' else named}: "
+            "it ranks the region's score, with no model of the noise."
+        )
+    if option in METHODS["controls"].options:
+        return OptionError(f"{named} goes with `controls` (--controls).")
+    names = " or ".join(name for name, each in METHODS.items() if option in each.options)
+    return OptionError(f"{named} goes with the method {names}.")
+
 
 def method_of(spec: Specification) -> Method:
     require_choice("method", spec.method, METHODS)
     method = METHODS[spec.method]
-    for option, is_given in (("gamma", spec.gamma is not None), ("search", spec.search != "auto")):
-        if is_given and option not in method.options:
-            names = " or ".join(name for name, each in METHODS.items() if option in each.options)
-            raise OptionError(f"`{option}` (--{option}) goes with the method {names}.")
+    for option in filter(spec.changed, _OWN_OPTIONS):
+        if option not in method.options:
+            raise _misplaced(option, spec)
     return method
 
 
@@ -37,6 +52,7 @@ class Analysis:
                 f'method="{spec.method}" runs the model on other images, which a saved prediction '
                 "cannot do. Use the default method, or give the model or function itself."
             )
+        self.method.check(spec, self.source)
 
     def describe_selection(self) -> str:
         """For the methods paragraph."""

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from roitest.controls.table import Controls
 from roitest.hypotheses.selections import Selection
 from roitest.inference.analysis import Analysis
 from roitest.inference.lesions import LesionResults
 from roitest.inference.result import Result
-from roitest.inference.specification import Keywords, LesionRule, Record, Search, Specification
+from roitest.inference.specification import (
+    Keywords,
+    LesionRule,
+    Record,
+    ScoreFunction,
+    Search,
+    Specification,
+)
 from roitest.stats.pvalues import Alternative
 
 
@@ -21,6 +30,10 @@ def region_test(
     *,
     sigma: ArrayLike | None = None,
     covariance: Any = None,
+    controls: Controls | None = None,
+    score: ScoreFunction | None = None,
+    patient: Hashable = None,
+    stratum: Hashable = None,
     select: Selection | None = None,
     contrast: Any = None,
     mask: ArrayLike | None = None,
@@ -48,6 +61,11 @@ def region_test(
             "estimate" takes it, and any correlation, from the image: the result is approximate.
         covariance: In place of `sigma`: a dense or sparse matrix over `image.ravel()`, a linear
             operator, `Stationary`, `Separable`, or a model from `fit_noise` or `load_noise`.
+        controls: In place of `sigma`: from `fit_controls`. The region's score is ranked among
+            theirs, with no contrast or method.
+        score: The one that the controls were fitted with, if it was your own.
+        patient: Whose image it is. Their own scans are left out of the controls.
+        stratum: Its scanner or site, if the controls are in strata.
         select: How scores become a region. Optional if the model ends in a sigmoid or softmax.
         contrast: What is compared: `Background()` (the default), `Ring`, `Reference`,
             `OtherClass`, `RegionMean`, or a function from the region to a weight for each pixel.
@@ -87,6 +105,10 @@ def region_test(
     spec = Specification(
         sigma=sigma,
         covariance=covariance,
+        controls=controls,
+        score=score,
+        patient=patient,
+        stratum=stratum,
         select=select,
         contrast=contrast,
         mask=mask,

@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 
 from roitest.arrays import Interval
+from roitest.errors import OptionError
 from roitest.findings import Finding
 from roitest.inference.effect import Effect
 from roitest.requirements import require_share
+
+NO_INTERVAL = "A test against controls estimates no effect, so it has no confidence interval."
+_MEASURES = ("region_size", "volume_mm3", "centre_voxel", "centre_world")
+_NOT_PLAIN = ("extent", "image", "grid", "control_scores", "control_weights", "_effect")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,6 +33,8 @@ class Result(Finding):
         cut short, it warns, and the interval is wider than it need be, never narrower.
         """
         require_share("confidence_level", confidence_level)
+        if self.control_patients is not None:
+            raise OptionError(NO_INTERVAL)
         if self._effect is None:
             return (math.nan, math.nan) if self.status == "no_region" else (-math.inf, math.inf)
         (low, high), is_settled = self._effect.interval((1 - confidence_level) / 2)
@@ -55,7 +62,9 @@ class Result(Finding):
         return result_html(self)
 
     def __repr__(self) -> str:
-        shown = ("status", "region_size", "statistic", "standard_error", "naive_pvalue", "pvalue")
+        shown = ["status", "region_size", "statistic", "standard_error", "naive_pvalue", "pvalue"]
+        if self.control_patients is not None:
+            shown = ["status", "region_size", "score", "pvalue", "pvalue_given_region"]
         values = {name: getattr(self, name) for name in shown}
         values |= {"approximate": True} if self.approximate else {}
         parts = (
@@ -68,8 +77,8 @@ class Result(Finding):
 
         With a confidence level, the interval and the estimate are added.
         """
-        names = [f.name for f in fields(self) if f.name not in ("extent", "image", "_effect")]
-        values = {"region_size": self.region_size} | {name: getattr(self, name) for name in names}
+        names = [*_MEASURES, *(each.name for each in fields(self) if each.name not in _NOT_PLAIN)]
+        values = {name: getattr(self, name) for name in names}
         if confidence_level is not None:
             values["confidence_level"] = confidence_level
             values["confidence_interval"] = self.confidence_interval(confidence_level)

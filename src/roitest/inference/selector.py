@@ -65,6 +65,11 @@ class Selector:
     def plain(self) -> Marking:
         return self.mark(self.frame.pixels)
 
+    def with_strengths(self) -> tuple[Marking, Floats]:
+        """The image's marking and how strongly each pixel is marked, from one forward pass."""
+        scorer = Scorer(self.runner, self.frame.pixels)
+        return self.select.select(scorer, self.mask), self.select.strengths(scorer, self.mask)
+
     def mark_many(self, images: Sequence[Floats]) -> list[Marking]:
         names, markings = self.select.map.tensors(self.runner), []
         for image, results in zip(images, self.runner.run_many(images, names), strict=True):

@@ -10,9 +10,9 @@ from roitest.arrays import Bools, Floats
 from roitest.errors import NoiseError
 from roitest.hypotheses.parts import lesions_of
 from roitest.regions import Region
-from roitest.stats.patches import Patch
 from roitest.stats.fields import Stationary
 from roitest.stats.fitting import fit_noise
+from roitest.stats.patches import Patch
 from roitest.stats.roughness import box_around
 
 MOST_VALUES = 2**20
@@ -35,8 +35,11 @@ def self_fitted(
     more than the rest could make, or if the rest is white. `most_variance` is a pixel's, if known.
     """
     box = box_around(region, region.shape, MOST_VALUES // len(image))
-    pixels, mask = image[:, *box], np.ones(region[box].shape, bool) if usable is None else usable[box]
-    lesions = _compact_lesions(region[box] & mask, np.count_nonzero(mask))
+    pixels, mask = (
+        image[:, *box],
+        np.ones(region[box].shape, bool) if usable is None else usable[box],
+    )
+    lesions = _compact_lesions(region[box] & mask, int(mask.sum()))
     if not lesions:
         return _fitted(pixels, mask, most_variance)
     level = pixels[:, mask & ~region[box]].mean(axis=1) if (mask & ~region[box]).any() else 0.0

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from roitest.arrays import Bools, Floats
+from roitest.controls.files import load_controls
+from roitest.controls.table import Controls
 from roitest.errors import OptionError
+from roitest.grids import Grid
 from roitest.hypotheses.contrasts import Background, Contrast, as_contrast
 from roitest.hypotheses.selections import Selection
 from roitest.inference.gaps import filled, within, without_dust
@@ -17,6 +23,8 @@ from roitest.requirements import is_number, require_choice, require_count, requi
 from roitest.stats.pvalues import ALTERNATIVES, Alternative, Tolerance
 
 Search: TypeAlias = Literal["auto", "engine", "lattice"]
+ScoreFunction: TypeAlias = Callable[[Floats, Bools, Floats], float]
+"""Of an image, a region and the score map."""
 
 
 class Record(NamedTuple):
@@ -28,6 +36,9 @@ class Record(NamedTuple):
     template: ArrayLike | None = None
     references: ArrayLike | None = None
     prediction: ArrayLike | None = None
+    patient: Hashable = None
+    stratum: Hashable = None
+    grid: Grid | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,10 @@ class Keywords(TypedDict, total=False):
 
     sigma: Any
     covariance: Any
+    controls: Controls | None
+    score: ScoreFunction | None
+    patient: Hashable
+    stratum: Hashable
     select: Selection | None
     contrast: Any
     mask: Any
@@ -78,6 +93,10 @@ class Specification:
 
     sigma: Any = None
     covariance: Any = None
+    controls: Controls | None = None
+    score: ScoreFunction | None = None
+    patient: Hashable = None
+    stratum: Hashable = None
     select: Selection | None = None
     contrast: Any = None
     mask: Any = None
@@ -119,7 +138,25 @@ class Specification:
             raise OptionError(
                 f"`select` must be a selection such as Threshold(0.0), not {self.select!r}."
             )
+        if self.score is not None and not callable(self.score):
+            raise OptionError("`score` must be a function of an image, a region and the scores.")
+        if self.controls is not None:
+            self._take_controls(self.controls)
         _ = self.comparison
+
+    def _take_controls(self, given: object) -> None:
+        """They change the default method."""
+        controls = load_controls(given) if isinstance(given, str | os.PathLike) else given
+        if not isinstance(controls, Controls):
+            raise OptionError("`controls` must come from `fit_controls` or `load_controls`.")
+        object.__setattr__(self, "controls", controls)
+        if self.method == Specification.method:
+            object.__setattr__(self, "method", "controls")
+
+    def changed(self, option: str) -> bool:
+        """Is it other than its default?"""
+        value, default = getattr(self, option), getattr(Specification, option)
+        return value is not None if default is None else bool(value != default)
 
     @property
     def comparison(self) -> Contrast:
@@ -134,7 +171,8 @@ class Specification:
     def completed(self, record: Record) -> Record:
         reference = self.comparison.references()
         shared = Record(record.image, self.mask, self.sigma, self.template)
-        shared = shared._replace(references=None if reference is None else reference.images)
+        images = None if reference is None else reference.images
+        shared = shared._replace(references=images, patient=self.patient, stratum=self.stratum)
         whole = Record._make(b if a is None else a for a, b in zip(record, shared, strict=True))
         # A scan's own mask, such as one that leaves out its padding, narrows the shared one.
         mask = without_dust(self.mask)

@@ -60,6 +60,7 @@ class Subject:
             method=self.spec.method,
             alternative=self.spec.alternative,
             null_value=float(self.spec.null_value),
+            grid=self.record.grid or getattr(self.record.image, "grid", None),  # of a `Scan`
             notes=(*self.notes, *notes),
             **found,
         )

@@ -1,10 +1,11 @@
 """DICOM files and series. No message here quotes an element, as it might identify a patient."""
 
+import contextlib
+import hashlib
 import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,14 @@ def series_of(path: Path) -> str | None:
         dataset = _read(path, with_pixels=False)
         is_slice = "Rows" in dataset and _frame_count(dataset) == 1 and not _is_mosaic(dataset)
         return str(dataset.get("SeriesInstanceUID") or "") or None if is_slice else None
+
+
+def patient_id(path: Path) -> str | None:
+    """A digest of it, so that no message or file can quote it. None for a damaged file too."""
+    with _discreetly(), contextlib.suppress(Exception):  # reading the pixels will report it
+        if identity := _read(path, with_pixels=False).get("PatientID"):
+            return hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+    return None
 
 
 def open_dicom(paths: Sequence[Path]) -> Stored:
@@ -202,7 +211,7 @@ def _require_decoder(syntax: Any) -> None:
         raise ImageError(f"Its compression, {syntax.name}, needs: pip install {packages}")
 
 
-@contextmanager
+@contextlib.contextmanager
 def _discreetly() -> Iterator[None]:
     """pydicom's warnings and errors quote the values of elements."""
     with warnings.catch_warnings(action="ignore"):

@@ -13,6 +13,7 @@ import numpy as np
 
 from roitest.arrays import Array, Bools, Floats, Shape
 from roitest.errors import ImageError, OptionError, RoitestError
+from roitest.grids import Grid
 from roitest.io import formats
 from roitest.io.sources import Source, one_source
 from roitest.io.stored import Stored
@@ -42,17 +43,23 @@ class Scan:
     """The file does not say what its axes are, so the first or last may hold channels."""
     not_a_volume: str | None = None
     """Why the pictures along the first axis, such as time points, cannot be tested as a volume."""
+    cut: tuple[int, int] | None = None
+    """Of a slice: its axis in the volume, and its index along that."""
 
     @property
     def space(self) -> Shape:
         return self.pixels.shape[: -1 if self.has_channels else None]
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.space, self.affine, self.voxel_volume, self.cut)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.pixels, dtype, copy=copy)
 
     def position(self, index: Sequence[float]) -> Floats | None:
         """Of a voxel or a centre of voxels, in millimetres right, anterior and superior."""
-        return None if self.affine is None else self.affine[:3] @ [*(*index, 0, 0)[:3], 1]
+        return self.grid.position(index)
 
     def channel(self, index: int) -> Scan:
         """Of an array that does not say, the channels are the first or last axis: the shorter."""

@@ -31,8 +31,6 @@ def methods_paragraph(job: Job, cohort: Cohort) -> str:
         "scan" if job.reader.slices is None else "slice",
         "lesion" if spec.lesions else "region",
     )
-    others = "the unselected pixels" + (" in the mask" if settings["mask"] else "")
-    template = ", after subtracting a known template" if settings["template"] else ""
     sentences = [
         f"We analysed {_count(len(cohort.rows), unit)} with roitest {settings['roitest']}.",
         *_inputs(job, cohort),
@@ -40,13 +38,9 @@ def methods_paragraph(job: Job, cohort: Cohort) -> str:
         f"{analysis.source.describe()} (SHA-256 as tested, {settings['model_sha256'][:12]}) "
         f"selected {analysis.describe_selection()}{', within a mask' if settings['mask'] else ''}.",
         *_lesions(spec, unit),
-        f"The statistic was {spec.comparison.describe(part, others)}{template}.",
-        f"The null hypothesis was that its expectation is {spec.null_value:g}.",
-        f"The noise was taken to be Gaussian, with {_noise(spec.sigma, spec.covariance)}.",
-        *_reference_noise(spec),
+        *(_contrast_and_noise(spec, settings, part) if spec.controls is None else ()),
         *_adjustments(cohort, unit),
         *analysis.method.describe(spec, analysis.source),
-        f"Tests were {_ALTERNATIVES[spec.alternative]}.",
         *_extras(spec, job.confidence_level),
         *_family(cohort, unit, spec.lesions is not None),
     ]
@@ -74,6 +68,18 @@ def _lesions(spec: Specification, unit: str) -> list[str]:
         f"Each connected component of at least {_count(spec.lesions.min_size, 'pixel')} was "
         f"tested as a lesion, and a {unit}'s p-value was the least of its lesions' p-values after "
         "Holm's correction."
+    ]
+
+
+def _contrast_and_noise(spec: Specification, settings: dict[str, Any], part: str) -> list[str]:
+    others = "the unselected pixels" + (" in the mask" if settings["mask"] else "")
+    template = ", after subtracting a known template" if settings["template"] else ""
+    return [
+        f"The statistic was {spec.comparison.describe(part, others)}{template}.",
+        f"The null hypothesis was that its expectation is {spec.null_value:g}.",
+        f"Tests were {_ALTERNATIVES[spec.alternative]}.",
+        f"The noise was taken to be Gaussian, with {_noise(spec.sigma, spec.covariance)}.",
+        *_reference_noise(spec),
     ]
 
 

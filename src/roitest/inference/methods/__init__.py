@@ -1,5 +1,6 @@
 """The methods, by the names that users give."""
 
+from roitest.inference.methods.against_controls import AgainstControls
 from roitest.inference.methods.base import Method
 from roitest.inference.methods.conditional import Connected, Exact, OverConditioned
 from roitest.inference.methods.hybrid import Hybrid
@@ -13,4 +14,5 @@ METHODS: dict[str, Method] = {
     "simultaneous": Simultaneous(),
     "split": Split(),
     "over": OverConditioned(),
+    "controls": AgainstControls(),
 }

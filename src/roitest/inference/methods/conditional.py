@@ -12,7 +12,7 @@ from roitest.hypotheses.parts import Part
 from roitest.inference.choosing import connected_route
 from roitest.inference.effect import ConditionalEffect
 from roitest.inference.gaussian import GaussianNull
-from roitest.inference.methods.base import Method
+from roitest.inference.methods.base import GAUSSIAN, Method
 from roitest.inference.result import Result
 from roitest.inference.routes import Line, Route
 from roitest.inference.specification import Specification
@@ -105,7 +105,7 @@ class Exact(_Conditional):
 
 class Connected(_Conditional):
     needs_proof = False
-    options = ("search",)
+    options = (*GAUSSIAN, "search")
 
     def route(self, subject: Subject, null: GaussianNull) -> Route:
         return connected_route(subject, null.noise)

@@ -49,6 +49,9 @@ class Hybrid(Connected):
             connected[index] = conditional_test(subject, null, route, parts[index], tolerance)
         return [_joined(each, connected.get(index)) for index, each in enumerate(bounded)]
 
+    def is_conditional(self, source: Source) -> bool:
+        return source.can_rerun
+
     def describe(self, spec: Specification, source: Source) -> list[str]:
         if not source.can_rerun:
             return Simultaneous().describe(spec, source)

@@ -99,5 +99,8 @@ class Simultaneous(Method):
         null = GaussianNull(subject, "adapt")
         return simultaneous_tests(subject, null, subject.parts(subject.selector.plain))
 
+    def is_conditional(self, source: Source) -> bool:
+        return False
+
     def describe(self, spec: Specification, source: Source) -> list[str]:
         return [f"P-values came from {BOUND}, so they hold however the region was chosen."]

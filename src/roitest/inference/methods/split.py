@@ -15,7 +15,7 @@ from roitest.frontend.sources import Source
 from roitest.hypotheses.parts import Part
 from roitest.inference.effect import ConditionalEffect
 from roitest.inference.gaussian import GaussianNull
-from roitest.inference.methods.base import Method
+from roitest.inference.methods.base import GAUSSIAN, Method
 from roitest.inference.randomness import generator_for
 from roitest.inference.result import Result
 from roitest.inference.specification import Specification
@@ -36,7 +36,7 @@ _UPSET_NOTE = (
 
 
 class Split(Method):
-    options = ("gamma",)
+    options = (*GAUSSIAN, "gamma")
 
     def run(self, subject: Subject) -> list[Result]:
         null = GaussianNull(subject, "refuse")

@@ -51,6 +51,24 @@ def test_references_add_their_noise_and_slow_the_line(count):
     assert_matches_grid(result, IMAGE - b * result.statistic, b, same_region)
 
 
+@pytest.mark.parametrize("gain", [1, 1.2])
+def test_an_offset_between_scans_is_not_taken_for_a_gain(gain):
+    anatomy = 3 * REGION + 30 * np.linspace(0, 1, SHAPE[1])
+    image, reference = anatomy + noise(1, SHAPE), gain * anatomy + noise(2, SHAPE)
+    plain, shifted = (
+        roitest.region_test(
+            roitest.Prediction(REGION),
+            image,
+            sigma=1,
+            contrast=roitest.Reference(reference + offset, contrast=roitest.Background()),
+        )
+        for offset in (0, 50)
+    )
+    assert shifted.statistic == pytest.approx(plain.statistic)
+    assert abs(shifted.statistic) < 3 * shifted.standard_error
+    assert shifted.approximate == (gain != 1)
+
+
 def test_split_does_not_inflate_the_references_noise():
     result = run(contrast=roitest.Reference(noise(2, (2, *SHAPE))), method="split", gamma=0.5)
     assert result.standard_error**2 == pytest.approx((5 + 1 / 2) / result.region_size)

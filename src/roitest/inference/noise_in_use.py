@@ -139,14 +139,22 @@ class NoiseInUse:
         """All the pixels must show it first: those outside the region are a selected sample."""
         pixels, expected, gain = self._subject.frame.pixels, self._statistic.expected, None
         assert expected is not None
-        if gain_of(pixels, expected, self.usable, self._image_share, self._variance) is not None:
-            gain = gain_of(pixels, expected, self._away, self._image_share, self._variance)
+        how = self._image_share, self._variance, self._cancels_offsets()
+        if gain_of(pixels, expected, self.usable, *how) is not None:
+            gain = gain_of(pixels, expected, self._away, *how)
         if gain is not None and self._policy == "note":
             self._subject.notes.append(adjust.UNCHECKED.format(adjust.OTHER_GAIN))
         elif gain is not None:
             self._statistic.expected = gain * expected
             self._factor *= max(float(gain.max()), 1.0) ** 2
             self.made.append(adjust.GAIN)
+
+    def _cancels_offsets(self) -> bool:
+        subject = self._subject
+        if (weights := self._statistic.weights(subject.whole(subject.selector.plain))) is None:
+            return True
+        rows = weights.dense(subject.frame.pixels.shape).reshape(len(subject.frame.pixels), -1)
+        return bool(np.abs(rows.sum(axis=1)).max() <= 1e-6 * np.abs(rows).sum())
 
     def _contradiction(self) -> str | None:
         storage, residual = self._storage, self._statistic.residual(self._subject.frame.pixels)

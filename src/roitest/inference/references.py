@@ -26,16 +26,25 @@ def away_from(region: Bools, usable: Bools | None) -> Bools:
 
 
 def gain_of(
-    image: Floats, reference: Floats, usable: Bools | None, share: float, noise: Any
+    image: Floats,
+    reference: Floats,
+    usable: Bools | None,
+    share: float,
+    noise: Any,
+    ignore_offset: bool,
 ) -> Floats | None:
     """For each channel, the factor from the reference to the image; None if all may be 1.
 
     `share` is the image's part of their difference's variance, and `noise(w)` is wᵀΣw for that
     difference. Their mean, weighted so, is independent of it, and so can serve as the weights.
+    An offset that the contrast cancels must be ignored: taken for a gain, it would scale the
+    reference's anatomy wrongly.
     """
-    level = (1 - share) * image + share * reference
+    level, axes = (1 - share) * image + share * reference, tuple(range(1, image.ndim))
+    if ignore_offset and (usable is None or usable.any()):
+        level -= level.mean(axes, keepdims=True, where=True if usable is None else usable)
     level = level if usable is None else level * usable
-    difference, axes = image - reference, tuple(range(1, image.ndim))
+    difference = image - reference
     if not np.vdot(level, difference) ** 2 > SIGNIFICANCE**2 * noise(level):
         return None
     ours, theirs = ((level * each).sum(axes, keepdims=True) for each in (image, reference))

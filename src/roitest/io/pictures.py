@@ -5,12 +5,14 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, ImageOps
+from PIL.Image import DecompressionBombError
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from roitest.arrays import Array
-from roitest.errors import ImageError
+from roitest.errors import ImageError, LimitError
 from roitest.io.stored import Stored
+from roitest.limits import MAX_PIXELS
 
 
 def open_png(path: Path) -> Stored:
@@ -29,8 +31,11 @@ def open_png(path: Path) -> Stored:
 
 
 def open_jpeg(path: Path) -> Stored:
-    with JpegImageFile(path) as picture:
-        is_turned = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    try:
+        with JpegImageFile(path) as picture:
+            is_turned = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    except DecompressionBombError:  # Pillow's own limit, which lies above ours
+        raise LimitError(f"The image is over the limit of {MAX_PIXELS:,} values.") from None
     is_grey = picture.mode == "L"
 
     def decode() -> Array:

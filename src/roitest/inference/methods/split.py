@@ -7,6 +7,7 @@ select nothing, so they are not split.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,9 +40,11 @@ class Split(Method):
     options = (*GAUSSIAN, "gamma")
 
     def run(self, subject: Subject) -> list[Result]:
+        # One seed, from the image as it was given, repeats the split and any dither before it.
+        rng, seed = generator_for(subject.frame.pixels, subject.spec.rng)
+        subject.spec = replace(subject.spec, rng=seed)
         null = GaussianNull(subject, "refuse")
         pixels, gamma = subject.frame.pixels, _gamma(subject.spec)
-        rng, seed = generator_for(pixels, subject.spec.rng)
         own_region = subject.selector.plain.region
         draw = null.noise.confined(null.noise.image.draw(rng, pixels.shape))
         marking = subject.selector.mark(pixels + gamma * draw)

@@ -49,7 +49,8 @@ def are_rounded(plain: Marking, dithered: Marking, dither: Floats, noise_steps: 
     size = plain.region.size
     before, after = plain.margins.values[:size], dithered.margins.values[:size]
     if not plain.is_pixelwise:
-        before, after = (m - m[plain.region].min(initial=m.max()) for m in (before, after))
+        marked = plain.region.ravel()
+        before, after = (m - m[marked].min(initial=m.max()) for m in (before, after))
     moved = np.flatnonzero(before != after)
     nearest = moved[np.argsort(np.abs(before[moved]), kind="stable")[:NEAREST]]
     # Upsampling repeats scores too, but then they stay equal whatever the image.

@@ -37,7 +37,10 @@ def run_session(session: Any, names: Sequence[str], feeds: Mapping[str, Array]) 
         return list(session.run(list(names), dict(feeds)))
     except Exception as error:
         shapes = ", ".join(str(value.shape) for value in feeds.values())
-        raise ImageError(f"The model cannot run on an input of shape {shapes}: {error}") from error
+        raise ImageError(
+            f"The model cannot run on an input of shape {shapes}: {error}\nMany networks need one "
+            "size, or sizes divisible by a power of two."
+        ) from error
 
 
 def run_node(

@@ -1,6 +1,7 @@
 """Seeded simulations of the whole test."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 from scipy.stats import kstest
@@ -10,6 +11,9 @@ import roitest
 SHAPE = (8, 8)
 BUMP = np.zeros(SHAPE)
 BUMP[2:5, 3:6] = 1.0
+
+exact_test = partial(roitest.region_test, method="exact")
+exact_lesion_tests = partial(roitest.lesion_tests, method="exact")
 
 
 def simulate(model, count, trial, seed=0):

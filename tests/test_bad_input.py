@@ -34,7 +34,7 @@ def spoiled(value):
         (np.zeros((8, 8, 3)), "3 channels"),
         (np.zeros((1, 3, 8, 8)), "3 channels"),
         (np.zeros(8), r"shape \(8,\)"),
-        (noise(0, (7, 9)), "does not fit the model at Concat"),
+        (noise(0, (7, 9)), "(?s)Concat.*divisible"),
         (np.zeros((0, 8)), "empty"),
         (noise(0) * 1j, "real numbers"),
         ("scan.npy", "real numbers"),
@@ -42,9 +42,10 @@ def spoiled(value):
         (np.ma.masked_greater(noise(0), 0), "masked array"),
     ],
 )
-def test_bad_images(model, image, message):
+@pytest.mark.parametrize("method", ["hybrid", "exact"])
+def test_bad_images(model, image, message, method):
     with pytest.raises(roitest.ImageError, match=message):
-        roitest.region_test(model, image, sigma=1, select=ZERO)
+        roitest.region_test(model, image, sigma=1, select=ZERO, method=method)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,9 @@ def test_a_wrong_lowering_is_caught_by_onnxruntime(monkeypatch):
     monkeypatch.setitem(OPERATORS, "Relu", OPERATORS["Abs"])
     for image in (noise(0), np.zeros((8, 8))):
         with pytest.raises(roitest.ModelMismatchError):
-            roitest.region_test(small_unet(), image, sigma=1, select=ZERO)
+            roitest.region_test(small_unet(), image, sigma=1, select=ZERO, method="exact")
+    default = roitest.region_test(small_unet(), noise(0), sigma=1, select=roitest.Threshold(0.5))
+    assert default.search == "lattice"
 
 
 def test_external_weights_come_only_from_the_models_folder(tmp_path):

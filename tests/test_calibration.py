@@ -47,10 +47,8 @@ def test_a_right_set_up_holds_its_level():
 
 def test_a_wrong_noise_model_is_exposed():
     true = roitest.Stationary.smoothed(1, 1.0)
-    assert (
-        "do not trust"
-        in roitest.calibrate(MODEL, shape=(8, 8), trials=300, noise=true, **QUICK).verdict
-    )
+    found = roitest.calibrate(MODEL, shape=(8, 8), trials=300, noise=true, sigma=1, method="exact")
+    assert "do not trust" in found.verdict
 
 
 def test_references_are_simulated_afresh():

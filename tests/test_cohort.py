@@ -17,6 +17,7 @@ from cohorts import MODEL, images, outputs, write_scans
 from PIL import Image
 from scan_files import PATIENT, dicom, dicom_series, nifti
 from scipy.stats import false_discovery_control
+from simulation import exact_test
 
 import roitest
 from roitest import OptionError, demo
@@ -68,12 +69,12 @@ def pvalues(cohort):
 def test_rows_corrections_and_files(run, model, scans):
     (scans / "s3b.png").write_bytes(b"")
     seen = []
-    cohort = run(on_row=lambda row: seen.append(row["image"]), confidence_level=0.9)
+    cohort = run(on_row=lambda row: seen.append(row["image"]), confidence_level=0.9, method="exact")
     assert cohort.counts == {"ok": 5, "no_region": 1, "incomplete": 0, "failed": 1}
     assert seen == [row["image"] for row in cohort.rows] == [row["image"] for row in table()]
     assert cohort.rows[4]["error"] == "scans/s3b.png: The file is empty."
 
-    singles = [roitest.region_test(model, image, sigma=1.0) for image in images(6)[1:]]
+    singles = [exact_test(model, image, sigma=1.0) for image in images(6)[1:]]
     p = np.array([single.pvalue for single in singles])
     holm = [min(1, max(q * np.sum(p >= q) for q in p[p <= own])) for own in p]
     tested = [row for row in table() if row["status"] == "ok"]

@@ -9,6 +9,7 @@ from networks import Net, blob_detector, noise, runtime
 from oracles import assert_matches_grid, background_line
 from scipy import ndimage
 from scipy.spatial.distance import cdist
+from simulation import exact_lesion_tests, exact_test
 
 import roitest
 
@@ -26,7 +27,7 @@ def same_region(image):
 
 
 def run(**options):
-    return roitest.region_test(MODEL, IMAGE, **{"sigma": 1} | options)
+    return exact_test(MODEL, IMAGE, **{"sigma": 1} | options)
 
 
 @pytest.mark.parametrize("width", [1, 2.5, 100])
@@ -102,14 +103,14 @@ def test_one_class_against_another_fixes_both():
     classes = scores(image)[0].argmax(axis=0)
     first, second = classes == 1, classes == 2
     options = {"sigma": 1, "select": roitest.Argmax(1), "contrast": roitest.OtherClass(2)}
-    result = roitest.region_test(proto, image, **options)
+    result = exact_test(proto, image, **options)
     assert np.array_equal(result.region, first)
     assert result.statistic == pytest.approx(image[first].mean() - image[second].mean())
     a, b = background_line(image, first, mask=first | second)
     assert_matches_grid(result, a, b, lambda x: np.array_equal(scores(x)[0].argmax(0), classes))
     for select in (roitest.Argmax(), roitest.Argmax([1, 2]), roitest.Threshold(0.0)):
         with pytest.raises(roitest.OptionError, match="Argmax"):
-            roitest.region_test(proto, image, **options | {"select": select})
+            exact_test(proto, image, **options | {"select": select})
 
 
 @pytest.mark.parametrize(
@@ -143,7 +144,7 @@ def test_a_reference_pickles_and_its_description_follows_its_values():
 def test_lesions_are_tested_given_the_whole_region():
     labels, count = ndimage.label(REGION, np.ones((3, 3)))
     sizes = sorted(np.bincount(labels.ravel())[1:], reverse=True)
-    results = roitest.lesion_tests(MODEL, IMAGE, sigma=1)
+    results = exact_lesion_tests(MODEL, IMAGE, sigma=1)
     assert count > 1
     assert [lesion.region_size for lesion in results.lesions] == sizes
     for number, lesion in enumerate(results.lesions, start=1):
@@ -156,16 +157,16 @@ def test_lesions_are_tested_given_the_whole_region():
     least = min(lesion.pvalue for lesion in results.lesions)
     assert results.adjusted_pvalues.min() == pytest.approx(min(count * least, 1))
 
-    largest = roitest.lesion_tests(MODEL, IMAGE, sigma=1, min_size=sizes[0])
+    largest = exact_lesion_tests(MODEL, IMAGE, sigma=1, min_size=sizes[0])
     assert largest.adjusted_pvalues.tolist() == [results.lesions[0].pvalue]
     assert largest.labels.max() == 1
-    assert roitest.lesion_tests(MODEL, IMAGE * 0, sigma=1).to_dict()["lesions"] == []
+    assert exact_lesion_tests(MODEL, IMAGE * 0, sigma=1).to_dict()["lesions"] == []
 
 
 def test_a_lesion_alone_is_tested_given_its_own_outline():
     with pytest.raises(roitest.OptionError, match="no correction"):
-        roitest.lesion_tests(MODEL, IMAGE, sigma=1, condition_on="lesion")
-    results = roitest.lesion_tests(MODEL, IMAGE, sigma=1, condition_on="lesion", correction="none")
+        exact_lesion_tests(MODEL, IMAGE, sigma=1, condition_on="lesion")
+    results = exact_lesion_tests(MODEL, IMAGE, sigma=1, condition_on="lesion", correction="none")
     for lesion in results.lesions:
 
         def is_a_lesion(image, pixels=lesion.region):
@@ -178,9 +179,9 @@ def test_a_lesion_alone_is_tested_given_its_own_outline():
 @pytest.mark.parametrize("condition_on", ["region", "lesion"])
 def test_a_lesions_interval_inverts_its_own_test(condition_on):
     options = {"sigma": 1, "correction": "none", "condition_on": condition_on}
-    results = roitest.lesion_tests(PROTO, IMAGE, alpha=0.05, **options)
+    results = exact_lesion_tests(PROTO, IMAGE, alpha=0.05, **options)
     _, high = pickle.loads(pickle.dumps(results)).lesions[1].confidence_interval()
-    again = roitest.lesion_tests(MODEL, IMAGE, null_value=high, alternative="less", **options)
+    again = exact_lesion_tests(MODEL, IMAGE, null_value=high, alternative="less", **options)
     assert again.lesions[1].pvalue == pytest.approx(0.025, rel=2e-3)
 
 
@@ -188,7 +189,7 @@ def test_an_early_stop_keeps_holms_decisions():
     for seed in range(15):
         image = IMAGE + 0.3 * noise(seed, SHAPE)
         full, early = (
-            roitest.lesion_tests(MODEL, image, sigma=1, alpha=alpha).adjusted_pvalues
+            exact_lesion_tests(MODEL, image, sigma=1, alpha=alpha).adjusted_pvalues
             for alpha in (None, 0.2)
         )
         assert np.array_equal(full < 0.2, early < 0.2)

@@ -20,7 +20,7 @@ import tifffile
 from PIL import Image
 from scan_files import LOSSLESS, PATIENT, dicom, dicom_series, nifti, pages, picture, rgb
 
-from roitest import ImageError, OptionError
+from roitest import ImageError, OptionError, Prediction, region_test
 from roitest.datasets.arranging import model_image, on_grid_of
 from roitest.frontend.images import ImageInput
 from roitest.io.files import open_source, read_array, read_scan
@@ -99,8 +99,11 @@ def test_colour(tmp_path, name):
 
 def test_copies_of_a_grey_picture_are_not_passed_off_as_independent_channels(tmp_path):
     Image.fromarray(rgb(picture())).save(tmp_path / "a.png")
-    with pytest.raises(ImageError, match="share their noise"):
-        seen_by(COLOUR_MODEL, tmp_path / "a.png")
+    copies, region = seen_by(COLOUR_MODEL, tmp_path / "a.png"), picture() > np.median(picture())
+    grey, colour = (
+        region_test(Prediction(region), image, sigma=10) for image in (picture(), copies)
+    )
+    assert colour.standard_error == pytest.approx(grey.standard_error)
 
 
 def test_an_archive_of_several_arrays_needs_a_key(tmp_path):

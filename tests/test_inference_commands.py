@@ -45,7 +45,7 @@ def run(tmp_path, monkeypatch, capsys):
     ("options", "keywords"),
     [
         ("--method connected --ring 2", {"method": "connected", "contrast": roitest.Ring(2)}),
-        (f"--contrast {__name__}:ring_by_hand", {"contrast": roitest.Ring(2)}),
+        (f"--contrast {__name__}:ring_by_hand", {"contrast": ring_by_hand}),
         ("--method split --gamma 1 --split-seed 4", {"method": "split", "gamma": 1, "rng": 4}),
         (
             "--reference a.npy --reference b.npy --reference-sigma 2 --ring 3",
@@ -69,9 +69,10 @@ def test_options(run, options, keywords):
 def test_lesions_are_printed(run):
     results = roitest.lesion_tests(MODEL, IMAGE, sigma=1, min_size=2)
     printed = run("test net.onnx x.npy --sigma 1 --lesions --min-size 2").splitlines()
-    assert [line.split()[-1] for line in printed[2:]] == [
+    assert [line.split()[-1] for line in printed[2:-1]] == [
         f"{p:.4g}" for p in results.adjusted_pvalues
     ]
+    assert printed[-1].split(maxsplit=1) == ["noise", results.lesions[0].noise]
     assert "not corrected" in run("test net.onnx x.npy --sigma 1 --lesions --alone")
 
 
@@ -79,7 +80,7 @@ def test_split_takes_a_refused_model_with_its_options(run):
     net = Net()
     onnx.save(net.model(net.op("Floor", "image")), "steps.onnx")
     line = "test steps.onnx x.npy --sigma 1 --threshold 0.5 --scale zscore"
-    assert "split" in run(line, code=2)
+    assert "default method" in run(f"{line} --method exact", code=2)
     assert "Dice" in run(f"{line} --method split")
 
 
@@ -127,7 +128,7 @@ def test_calibrate_by_simulation(run):
         ("test net.onnx x.npy --sigma 1 --min-size 3", "--lesions"),
         ("test net.onnx x.npy --sigma 1 --reference-sigma 3", "--reference"),
         ("test net.onnx x.npy --sigma 1 --confidence 95", "between 0 and 1"),
-        ("test net.onnx x.npy --sigma 1 --contrast nowhere:f", "names no function"),
+        ("test net.onnx x.npy --sigma 1 --contrast nowhere:f", "No module named 'nowhere'"),
         ("test net.onnx x.npy --covariance x.npy", "not symmetric"),
         ("calibrate net.onnx --sigma 1", "--shape"),
         ("calibrate net.onnx --sigma 1 --shape 8.5,8", "whole number"),

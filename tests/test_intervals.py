@@ -11,6 +11,7 @@ import onnx
 import pytest
 from networks import Net, blob_detector, noise, random_network, small_unet
 from oracles import background_line, exact_mass, walk_breakpoints
+from simulation import exact_test
 from test_truncation import split_point
 
 import roitest
@@ -36,7 +37,7 @@ def test_limits_have_the_right_tails_on_the_whole_set(seed):
     proto, image = random_network(seed), noise(seed, (4, 6))
     threshold = split_point(proto, image)
     options = {"sigma": 0.5, "select": roitest.Threshold(threshold), "alpha": 0.05}
-    result = roitest.region_test(proto, image, **options)
+    result = exact_test(proto, image, **options)
     (low, high), median = result.confidence_interval(0.9), result.estimate()
     reach = max(abs(low), abs(high), abs(result.statistic)) + 10 * result.standard_error
     a, b = background_line(image, result.region)
@@ -48,7 +49,7 @@ def test_limits_have_the_right_tails_on_the_whole_set(seed):
 def test_a_far_piece_that_the_pvalue_never_needed():
     net, image = Net((1, 8)), 2.003 * np.eye(8)[0]
     model = net.model(net.op("Abs", "image"))
-    result = roitest.region_test(model, image, sigma=0.1, select=roitest.Threshold(2.0))
+    result = exact_test(model, image, sigma=0.1, select=roitest.Threshold(2.0))
     # The marked pixel is 2.003/8 + 7z/8, and the others 2.003/8 − z/8.
     whole = [(2.003 - 16, (-16 - 2.003) / 7), ((16 - 2.003) / 7, 2.003 + 16)]
     assert len(result.truncation) == 1
@@ -76,10 +77,8 @@ def test_a_change_of_sign_mirrors_everything(method):
 def test_the_test_at_a_limit_has_the_intervals_level():
     proto, image, options = unet_case()
     model = roitest.load_model(proto)
-    for limit in roitest.region_test(model, image, **options).confidence_interval(0.8):
-        again = roitest.region_test(
-            model, image, null_value=limit, alternative="equal-tailed", **options
-        )
+    for limit in exact_test(model, image, **options).confidence_interval(0.8):
+        again = exact_test(model, image, null_value=limit, alternative="equal-tailed", **options)
         assert again.pvalue == pytest.approx(0.2, rel=2e-3)
 
 
@@ -87,12 +86,12 @@ def test_the_test_at_a_limit_has_the_intervals_level():
 def test_a_time_limit_only_ever_widens_it(monkeypatch):
     proto, image, options = unet_case()
     model = roitest.load_model(proto)
-    full = roitest.region_test(model, image, **options)
+    full = exact_test(model, image, **options)
     (low, high), median, widths = full.confidence_interval(), full.estimate(), []
     clock = iter(range(10**6))
     monkeypatch.setattr("roitest.inference.watch.monotonic", lambda: next(clock))
     for ticks in (0, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 10**4):
-        cut = roitest.region_test(model, image, time_limit=ticks, progress=False, **options)
+        cut = exact_test(model, image, time_limit=ticks, progress=False, **options)
         cut_low, cut_high = cut.confidence_interval()
         assert cut_low <= low + 1e-3 * abs(low)
         assert cut_high >= high - 1e-3 * abs(high)
@@ -104,8 +103,8 @@ def test_a_time_limit_only_ever_widens_it(monkeypatch):
 
 def test_a_result_pickles_stays_frozen_and_owns_its_image():
     proto, image, options = unet_case()
-    expected = roitest.region_test(proto, image, **options).confidence_interval()
-    result = roitest.region_test(proto, image, alpha=0.05, **options)
+    expected = exact_test(proto, image, **options).confidence_interval()
+    result = exact_test(proto, image, alpha=0.05, **options)
     image[:] = 0
     copy = pickle.loads(pickle.dumps(result))
     assert copy.to_dict() == result.to_dict()
@@ -120,8 +119,8 @@ def test_a_result_pickles_stays_frozen_and_owns_its_image():
 def test_a_changed_model_file_is_not_searched(tmp_path):
     proto, image, options = unet_case()
     onnx.save(proto, path := tmp_path / "model.onnx")
-    low, high = roitest.region_test(path, image, **options).confidence_interval()
-    result = roitest.region_test(path, image, alpha=0.05, **options)
+    low, high = exact_test(path, image, **options).confidence_interval()
+    result = exact_test(path, image, alpha=0.05, **options)
     onnx.save(small_unet(2), path)
     with pytest.warns(UserWarning, match="wider"):
         wide_low, wide_high = result.confidence_interval()
@@ -135,17 +134,17 @@ def test_a_result_keeps_no_working_memory():
 
     proto, image, options = unet_case()
     before = alive()
-    result = roitest.region_test(proto, image, **options)
+    result = exact_test(proto, image, **options)
     result.confidence_interval()
     assert alive() <= before
 
 
 def test_results_without_an_interval():
-    empty = roitest.region_test(blob_detector("Sigmoid"), np.zeros((8, 8)), sigma=1)
+    empty = exact_test(blob_detector("Sigmoid"), np.zeros((8, 8)), sigma=1)
     assert np.isnan([*empty.confidence_interval(), empty.estimate()]).all()
     net, image = Net((1, 4)), np.array([3.0, 1.0, 0.0, 0.0])
     model = net.model(net.op("Identity", "image"))
-    tied = roitest.region_test(model, image, sigma=1, select=roitest.Threshold(1.0))
+    tied = exact_test(model, image, sigma=1, select=roitest.Threshold(1.0))
     assert tied.confidence_interval() == (-math.inf, math.inf)
     for level in (0, 1, 95, math.nan, "0.9"):
         with pytest.raises(roitest.OptionError, match="between 0 and 1"):

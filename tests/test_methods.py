@@ -8,6 +8,7 @@ import pytest
 from networks import Net, blob_detector, noise, random_network, runtime, small_unet
 from oracles import background_line, exact_pvalue, walk_breakpoints
 from scipy.stats import norm
+from simulation import exact_test
 from test_truncation import split_point
 
 import roitest
@@ -49,8 +50,8 @@ def test_an_early_stop_decides_as_the_full_search_does():
     for seed, alpha in itertools.product(range(8), (0.05, 0.5)):
         image = lesion_image(seed)
         options = {"sigma": 1, "select": roitest.TopK(6)}
-        full = roitest.region_test(model, image, **options)
-        early = roitest.region_test(model, image, alpha=alpha, **options)
+        full = exact_test(model, image, **options)
+        early = exact_test(model, image, alpha=alpha, **options)
         low, high = early.pvalue_bounds
         assert early.status == "ok"
         assert low <= full.pvalue_bounds[1]
@@ -62,7 +63,7 @@ def test_an_early_stop_decides_as_the_full_search_does():
 
 
 def test_split_selects_on_one_copy_and_tests_the_other():
-    seen, image, gamma = [], lesion_image(), 0.7
+    seen, image, gamma = [], 2 * lesion_image(), 0.7
 
     def bright(pixels):
         seen.append(pixels.copy())
@@ -101,10 +102,10 @@ def test_split_takes_a_model_that_the_engine_refuses():
     net = Net()
     proto = net.model(net.op("Sin", net.op("Floor", "image")))
     options = {"sigma": 1, "select": roitest.Threshold(0.5)}
-    with pytest.raises(roitest.UnsupportedModelError, match="split"):
-        roitest.region_test(proto, lesion_image(), **options)
-    with pytest.raises(roitest.OptionError, match="split"):
-        roitest.region_test(runtime(proto), lesion_image(), **options)
+    with pytest.raises(roitest.UnsupportedModelError, match="default method"):
+        exact_test(proto, lesion_image(), **options)
+    with pytest.raises(roitest.OptionError, match="default method"):
+        exact_test(runtime(proto), lesion_image(), **options)
     ours, theirs = (
         roitest.region_test(model, lesion_image(), method="split", **options)
         for model in (proto, runtime(proto))
@@ -120,9 +121,7 @@ def test_split_takes_a_model_that_the_engine_refuses():
 def test_split_with_little_noise_selects_as_the_engine_does(select):
     options = {"sigma": 1, "select": select, "mask": noise(1, (16, 16)) > -1}
     split = roitest.region_test(MODEL, lesion_image(), method="split", gamma=1e-6, **options)
-    assert np.array_equal(
-        split.region, roitest.region_test(MODEL, lesion_image(), **options).region
-    )
+    assert np.array_equal(split.region, exact_test(MODEL, lesion_image(), **options).region)
     assert split.dice == 1
 
 
@@ -179,7 +178,7 @@ def test_the_naive_test_is_a_z_test():
     t = image[region].mean() - image[~region].mean()
     s = 3 * math.sqrt(1 / region.sum() + 1 / (~region).sum())
     assert naive.pvalue == pytest.approx(2 * norm.sf(abs(t) / s))
-    assert naive.pvalue == roitest.region_test(MODEL, image, sigma=3).naive_pvalue
+    assert naive.pvalue == exact_test(MODEL, image, sigma=3).naive_pvalue
     assert "comparison only" in naive.note
 
 
@@ -207,7 +206,11 @@ def test_split_says_when_the_added_noise_made_the_finding():
     def bright(image):
         return image > 1
 
-    overstated = roitest.region_test(bright, 0.01 * noise(0, (32, 32)), sigma=1, method="split")
+    faint = 0.01 * noise(0, (32, 32))
+    with pytest.raises(roitest.NoiseError, match="overstates"):
+        roitest.region_test(bright, faint, sigma=1, method="split")
+    # A matrix is not checked against the image.
+    overstated = roitest.region_test(bright, faint, covariance=np.eye(1024), method="split")
     assert overstated.pvalue < 0.05
     assert "added noise" in overstated.notes[0]
     assert not roitest.region_test(bright, lesion_image(), sigma=1, method="split").notes

@@ -136,7 +136,7 @@ def endless_job():
         x = net.conv(net.op("Tanh", x), 16, 16)
     model, image = roitest.load_model(net.model(net.conv(x, 16, 1))), noise(0, (32, 32))
     model(image)
-    return model, image, {"sigma": 1, "select": roitest.TopK(100)}
+    return model, image, {"sigma": 1, "select": roitest.TopK(100), "method": "exact"}
 
 
 def test_ctrl_c_ends_a_search_and_leaves_the_model_usable():
@@ -201,6 +201,8 @@ def test_swapped_arguments_are_named(tmp_path):
 def test_split_says_when_its_noise_erased_the_region(tmp_path):
     net = Net()
     files = saved(tmp_path, net.model(net.op("Neg", net.op("Abs", "image"))))
-    printed = run("test", *files, "--sigma", 1e6, "--threshold", -0.5, "--method", "split")
+    printed = run(
+        "test", *files, "--sigma", 1, "--threshold", -0.5, "--method", "split", "--gamma", 1e6
+    )
     assert "no region" in printed
     assert "--gamma" in printed

@@ -14,6 +14,7 @@ from simulation import exponential, toeplitz
 
 import roitest
 from roitest.stats.lanczos import root_times
+from roitest.stats.robust import robust_sigma
 
 SPACE = (4, 6)
 SKEWED = np.array([[0.0, 0.1, 0.2], [0.15, 1.0, 0.15], [0.2, 0.1, 0.0]])
@@ -286,8 +287,9 @@ def test_bad_fits(scans, options, message):
 
 
 def test_an_estimate_from_the_image_is_robust_and_labelled():
-    image = 3 * noise(0, (64, 64)) + np.linspace(0, 300, 64)
+    image = 3 * noise(0, (64, 64))
     image[20:40, 20:40] += 500
+    assert robust_sigma(image[None] + np.linspace(0, 300, 64), None) == pytest.approx(3, rel=0.05)
     options = {"method": "split", "gamma": 1e-6}
     known, estimated = (
         roitest.region_test(lambda x: x > 400, image, sigma=sigma, **options)
@@ -297,8 +299,10 @@ def test_an_estimate_from_the_image_is_robust_and_labelled():
     assert (known.approximate, estimated.approximate) == (False, True)
     assert "Approximate" in estimated.notes[0]
     image[:, 40:] = 0
+    padded = roitest.region_test(lambda x: x > 400, image, sigma="estimate", **options)
+    assert padded.standard_error == pytest.approx(3e6 * (1 / 400 + 1 / 2160) ** 0.5, rel=0.05)
     with pytest.raises(roitest.NoiseError, match="flat"):
-        roitest.region_test(lambda x: x > 400, image, sigma="estimate", **options)
+        robust_sigma(image[None], None)
 
 
 @pytest.mark.parametrize("name", ["stationary", "separable"])

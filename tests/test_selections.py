@@ -5,6 +5,7 @@ import pytest
 from networks import Net, blob_detector, classifier, noise, runtime, small_unet
 from oracles import assert_matches_grid, background_line
 from scipy import ndimage
+from simulation import assert_uniform, exact_lesion_tests, exact_test
 
 import roitest
 from roitest import Argmax, Attention, ClassActivationMap, MinMaxThreshold, Output, Threshold, TopK
@@ -18,7 +19,7 @@ def check(model, image, select, selection_of, **options):
         return chosen if isinstance(chosen, tuple) else (chosen,)
 
     result, observed = (
-        roitest.region_test(model, image, sigma=1, select=select, **options),
+        exact_test(model, image, sigma=1, select=select, **options),
         outcome(image),
     )
     assert result.status == "ok"
@@ -100,7 +101,7 @@ def test_the_prediction_alone_can_truncate():
 
         label = int(selection_of(noise(seed))[1])
         free = check(model, noise(seed), TopK(4, ClassActivationMap(None, "nearest")), selection_of)
-        fixed = roitest.region_test(
+        fixed = exact_test(
             model, noise(seed), sigma=1, select=TopK(4, ClassActivationMap(label, "nearest"))
         )
         narrower += abs(free.pvalue / fixed.pvalue - 1) > 0.01
@@ -248,7 +249,7 @@ def test_a_lesion_alone_is_compared_with_the_other_class_only():
         "contrast": roitest.OtherClass(2),
         "correction": "none",
     }
-    found = roitest.lesion_tests(proto, image, sigma=1, condition_on="lesion", **options)
+    found = exact_lesion_tests(proto, image, sigma=1, condition_on="lesion", **options)
     assert [lesion.statistic for lesion in found.lesions] == pytest.approx([4, 5])
 
 
@@ -259,10 +260,7 @@ def test_ties_are_found_in_whole_numbers_far_from_zero():
         Threshold(30003, Output().box(3)),
     )
     images = ((30000 + 10 * noise(seed, (16, 16))).round() for seed in range(60))
-    assert (
-        min(roitest.region_test(model, image, sigma=10, select=select).pvalue for image in images)
-        > 1e-4
-    )
+    assert min(exact_test(model, image, sigma=10, select=select).pvalue for image in images) > 1e-4
 
 
 @pytest.mark.parametrize("kind", ["absolute", "squared"])
@@ -281,7 +279,7 @@ def test_smoothed_anomaly_maps_of_a_scaled_colour_image(kind):
     model = roitest.load_model(proto, scaling=roitest.FixedScaling(mean, std))
     select = Threshold(level, roitest.ReconstructionError(kind).gaussian(0.8).box(2))
     result = check(model, image, select, lambda x: scores(x) > level)
-    channels_last = roitest.region_test(model, np.moveaxis(image, 0, -1), sigma=1, select=select)
+    channels_last = exact_test(model, np.moveaxis(image, 0, -1), sigma=1, select=select)
     assert channels_last.pvalue == result.pvalue
 
 
@@ -319,7 +317,7 @@ def test_other_inputs_are_held_fixed_and_outputs_are_chosen():
     for model in (cut, both):
         check(model, noise(0), Threshold(1.0), lambda x: -2 * plain(x)[0, 0] > 1)
     with pytest.raises(roitest.OptionError, match="Name one"):
-        roitest.region_test(
+        exact_test(
             roitest.load_model(net.model("conv0", scores), **fixed),
             noise(0),
             sigma=1,
@@ -355,7 +353,7 @@ def test_where_the_model_is_undefined_the_line_stays_undecided():
         net.model(net.op("Add", net.op("Sqrt", "image"), "image")),
         np.array([[3, 1.0], [0.9, 1.1]]),
     )
-    result = roitest.region_test(proto, image, sigma=2, select=Threshold(3.0))
+    result = exact_test(proto, image, sigma=2, select=Threshold(3.0))
     # The background reaches zero at z = 5.6, where the true set ends.
     assert result.truncation[-1, 1] == pytest.approx(5.6, abs=1e-3)
     assert result.status == "incomplete"
@@ -376,7 +374,7 @@ def test_where_the_model_is_undefined_the_line_stays_undecided():
 )
 def test_a_selection_that_does_not_fit_says_why(select, message):
     with pytest.raises(roitest.OptionError, match=message):
-        roitest.region_test(segmenter(3), noise(0), sigma=1, select=select)
+        exact_test(segmenter(3), noise(0), sigma=1, select=select)
 
 
 @pytest.mark.parametrize(
@@ -405,19 +403,17 @@ def test_rounded_scores_do_not_pass_for_evidence(select):
     dither = np.random.default_rng(1).random(images.shape) - 0.5
 
     def pvalues(batch):
-        return np.array(
-            [roitest.region_test(model, x, sigma=10, select=select).pvalue for x in batch]
-        )
+        return np.array([exact_test(model, x, sigma=10, select=select).pvalue for x in batch])
 
-    assert (pvalues(images.round()) < 0.05).mean() < 0.05
+    assert_uniform(pvalues(images.round()))
     assert 0.01 < (pvalues(images.round() + dither) < 0.05).mean() < 0.1
 
 
 def test_scores_that_upsampling_repeats_are_no_tie():
     net = Net()
     proto = net.model(net.conv(net.upsample(net.conv(net.pool("image"), 1, 2)), 2, 1, size=1))
-    image = (3 * noise(0, (16, 16))).round()
-    result = roitest.region_test(proto, image, sigma=3, select=MinMaxThreshold(0.5))
+    image = (30 * noise(0, (16, 16))).round()
+    result = exact_test(proto, image, sigma=30, select=MinMaxThreshold(0.5))
     assert (result.notes, result.pvalue < 1) == ((), True)
 
 
@@ -445,7 +441,7 @@ def test_an_attention_matrix_gives_its_class_tokens_row_or_nothing(class_tokens)
         )
     else:
         with pytest.raises(roitest.OptionError, match="not a map"):
-            roitest.region_test(proto, noise(0), sigma=1, select=select)
+            exact_test(proto, noise(0), sigma=1, select=select)
 
 
 def test_a_keras_signal_of_many_channels():
@@ -454,7 +450,7 @@ def test_a_keras_signal_of_many_channels():
     proto = net.model(
         net.op("Transpose", net.op("Squeeze", net.conv(x, 6, 1), [2]), perm=[0, 2, 1])
     )
-    result = roitest.region_test(proto, noise(0, (32, 6)), sigma=1, select=Threshold(0.5))
+    result = exact_test(proto, noise(0, (32, 6)), sigma=1, select=Threshold(0.5))
     assert np.array_equal(result.region, runtime(proto)(noise(0, (32, 6)))[0, :, 0] > 0.5)
 
 
@@ -464,4 +460,4 @@ def test_part_of_a_softmax_implies_no_selection():
         net.op("Slice", net.op("Softmax", net.conv("image", 1, 3), axis=1), [1], [3], [1])
     )
     with pytest.raises(roitest.OptionError, match="whole softmax"):
-        roitest.region_test(proto, noise(0), sigma=1)
+        exact_test(proto, noise(0), sigma=1)

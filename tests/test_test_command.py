@@ -45,7 +45,7 @@ def test_json_has_the_results_fields_in_order_and_nothing_is_written(command, in
         (". --sigma 1 --lesions --confidence 0.9 --out out", 0, "Wrote out/results.csv"),
         ("s1.npy --sigma 1 --lesions", 0, "Holm p"),
         ("s1.npy none\x1b.npy --sigma 1", 1, "none\\x1b.npy: It cannot be read"),
-        ("s1.npy s2.npy --sigma 1 --time-limit 0", 3, "2 incomplete"),
+        ("s1.npy s2.npy --sigma 1 --method exact --time-limit 0", 3, "2 incomplete"),
         ("none.npy --sigma 1", 2, "Error: none.npy: It cannot be read"),
         ("none.npy --sigma 1 --out out", 2, "Error: none.npy: It cannot be read"),
         ("none.npy nor.npy --sigma 1", 2, "Error: No scan could be tested"),

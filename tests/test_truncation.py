@@ -13,11 +13,10 @@ from oracles import (
     region_piece,
     walk_breakpoints,
 )
+from simulation import exact_test
 
 import roitest
 from roitest.stats.pvalues import ALTERNATIVES
-
-exact_test = partial(roitest.region_test, method="exact")
 
 
 def split_point(proto, image):

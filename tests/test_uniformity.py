@@ -36,6 +36,6 @@ def test_threshold(method):
     ids=["class activation map", "top k", "min-max", "smooth"],
 )
 def test_other_selections(proto, select):
-    results = null_results(proto, 1000, select=select)
+    results = null_results(proto, 1000, select=select, method="exact")
     assert all(result.status == "ok" for result in results)
     assert kstest([result.pvalue for result in results], "uniform").pvalue > 0.01

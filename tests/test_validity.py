@@ -95,7 +95,9 @@ def test_noise_forms(name, method):
 
 def test_the_simulation_notices_a_wrong_noise_model():
     root = np.linalg.cholesky(KRONECKER)
-    found = pvalues(lambda rng: ((root @ rng.standard_normal(64)).reshape(SHAPE), {}), sigma=1)
+    found = pvalues(
+        lambda rng: ((root @ rng.standard_normal(64)).reshape(SHAPE), {}), sigma=1, method="exact"
+    )
     with pytest.raises(AssertionError):
         assert_uniform(found)
 
@@ -117,7 +119,12 @@ def test_one_class_against_another(method):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"method": "split"}, {"condition_on": "lesion", "correction": "none"}]
+    "options",
+    [
+        {"method": "exact"},
+        {"method": "split"},
+        {"method": "exact", "condition_on": "lesion", "correction": "none"},
+    ],
 )
 def test_lesions(options):
     rng, select = np.random.default_rng(0), roitest.Threshold(0.53)
@@ -154,7 +161,12 @@ def test_intervals_cover_with_a_reference_a_ring_and_correlated_noise():
     def trial(rng):
         first, second = anatomy + (rng.standard_normal((2, 64)) @ root.T).reshape(2, *SHAPE)
         contrast = roitest.Reference(second, contrast=roitest.Ring(1))
-        return first + BUMP, {"contrast": contrast, "alpha": 0.05, **NOISES["stationary"][1]}
+        return first + BUMP, {
+            "contrast": contrast,
+            "method": "exact",
+            "alpha": 0.05,
+            **NOISES["stationary"][1],
+        }
 
     covered = []
     for result in simulate(MODEL, 1000, trial):

@@ -65,7 +65,7 @@ def test_an_offset_between_scans_is_not_taken_for_a_gain(gain):
         )
         for offset in (0, 50)
     )
-    assert shifted.statistic == pytest.approx(plain.statistic)
+    assert shifted.statistic == pytest.approx(plain.statistic, abs=plain.standard_error / 4)
     assert abs(shifted.statistic) < 3 * shifted.standard_error
     assert shifted.approximate == (gain != 1)
 

@@ -61,6 +61,9 @@ class GaussianNull:
             from_references = factor * (
                 variance if other is noise else self._variance(other, weights)
             )
+        if (moved := self.noise.gain_error) is not None:
+            rest = self.once(weights.shared, "gain", lambda patch: applied(patch, moved))
+            from_references += (applied(weights.own, moved) + (rest or 0.0)) ** 2
         shared = self.once(weights.shared, "value", lambda patch: applied(patch, self._residual))
         statistic = applied(weights.own, self._residual) + (shared or 0.0)
         return Measurement(weights, statistic, variance, from_references)

@@ -12,7 +12,7 @@ from roitest.errors import NoiseError
 from roitest.inference import adjustments as adjust
 from roitest.inference import rounding
 from roitest.inference.randomness import generator_for
-from roitest.inference.references import away_from, distinct, gain_of
+from roitest.inference.references import CONFIRMING, Pair, away_from, distinct
 from roitest.inference.statistic import Statistic
 from roitest.inference.subject import Subject
 from roitest.stats.combined import plus_independent, with_copies
@@ -54,6 +54,8 @@ class NoiseInUse:
         """Of a rounded image that is left so, if images along its line must be rounded too."""
         self.noisy: Bools | None = None
         """Where the image has noise, if not everywhere."""
+        self.gain_error: Floats | None = None
+        """How far one standard error of a matched gain moves the references."""
         self.usable = subject.mask
         if storage.blank is not None:
             self._leave_out(storage.blank)
@@ -90,6 +92,16 @@ class NoiseInUse:
     def confined(self, values: Floats) -> Floats:
         """Zero where the image has no noise."""
         return values if self.noisy is None else values * self.noisy
+
+    def rounding(self) -> rounding.Rounding | None:
+        """How the images along the line must be rounded, if this one is rounded and left so."""
+        if self.steps is None:
+            return None
+        residual = self._statistic.residual(self._subject.frame.pixels).astype(np.float32)
+        axes, where = tuple(range(1, residual.ndim)), True if self.usable is None else self.usable
+        residual -= residual.mean(axes, np.float64, keepdims=True, where=where)
+        residual *= self.steps / self._sigmas().reshape(self.steps.shape) ** 2
+        return rounding.Rounding(self.steps, self.originals, residual.clip(-1, 1))
 
     def _leave_out(self, blank: Bools) -> None:
         mask = self._subject.mask
@@ -137,17 +149,19 @@ class NoiseInUse:
 
     def _match_gain(self) -> None:
         """All the pixels must show it first: those outside the region are a selected sample."""
-        pixels, expected, gain = self._subject.frame.pixels, self._statistic.expected, None
+        pixels, expected = self._subject.frame.pixels, self._statistic.expected
         assert expected is not None
-        how = self._image_share, self._variance, self._cancels_offsets()
-        if gain_of(pixels, expected, self.usable, *how) is not None:
-            gain = gain_of(pixels, expected, self._away, *how)
-        if gain is not None and self._policy == "note":
+        pair = Pair(pixels, expected, self._image_share, self._variance)
+        if not pair.may_differ_in_gain(self.usable):
+            return
+        if (gain := pair.gain(self._away, self._cancels_offsets())) is None:
+            return
+        if self._policy == "note":
             self._subject.notes.append(adjust.UNCHECKED.format(adjust.OTHER_GAIN))
-        elif gain is not None:
-            self._statistic.expected = gain * expected
-            self._factor *= max(float(gain.max()), 1.0) ** 2
-            self.made.append(adjust.GAIN)
+            return
+        self._statistic.expected, self.gain_error = gain.factor * expected, gain.error * expected
+        self._factor *= max(float(gain.factor.max()), 1.0) ** 2
+        self.made.append(adjust.GAIN)
 
     def _cancels_offsets(self) -> bool:
         subject = self._subject
@@ -172,7 +186,8 @@ class NoiseInUse:
         if is_too_smooth(residual, self.usable, expected):
             return adjust.TOO_SMOOTH
         if self._count and is_too_large(residual, self.usable, expected):
-            return adjust.TOO_DIFFERENT if is_too_large(residual, self._away, expected) else None
+            is_everywhere = is_too_large(residual, self._away, expected, CONFIRMING)
+            return adjust.TOO_DIFFERENT if is_everywhere else None
         return None
 
     def _on_contradiction(self, doubt: str) -> None:
@@ -197,14 +212,18 @@ class NoiseInUse:
 
         subject, statistic = self._subject, self._statistic
         part = subject.whole(subject.selector.plain)
-        if (weights := statistic.weights(part)) is None:
+        weights, residual = statistic.weights(part), statistic.residual(subject.frame.pixels)
+        must_be_independent = self._policy == "refuse"  # it tests a region that is not known yet
+        if weights is None and not must_be_independent:
             return
-        residual = statistic.residual(subject.frame.pixels)
-        dense = weights.dense(residual.shape)
         fitted = self_fitted(residual, self.usable, part.region.dense(), most_variance)
-        factor = MARGIN if is_estimated(subject.record.sigma) and fitted.kernel.size == 1 else 1.0
-        if np.vdot(dense, fitted.times(dense)) <= factor * self._variance(dense):
-            return
+        if not (must_be_independent and fitted.kernel.size > 1):
+            if weights is None:
+                return
+            dense = weights.dense(residual.shape)
+            margin = MARGIN if is_estimated(subject.record.sigma) and fitted.kernel.size == 1 else 1
+            if np.vdot(dense, fitted.times(dense)) <= margin * self._variance(dense):
+                return
         share = self._image_share if self._count else 1.0
         self.image, self.reference = fitted.scaled(share), fitted
         self._factor = 1 - share

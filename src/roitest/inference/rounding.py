@@ -31,11 +31,16 @@ NEAREST = 32
 class Rounding(NamedTuple):
     steps: Floats
     originals: list[int]
+    tilts: Floats
+    """How much the logarithm of each pixel's density falls across its step, under the null."""
 
     def of_moves(self, image: Floats) -> Callable[[Floats], Floats]:
         """Turns a move of the continuous image into that of the rounded one."""
         rng, _ = generator_for(image, None, purpose=2)
         fractions = rng.random(image.shape, np.float32)[self.originals]
+        # Of the values that round alike, those nearer the mean are likelier. Drawn evenly, too few
+        # would lie near a threshold, and the false positive rate would reach 0.07.
+        fractions -= self.tilts / 2 * fractions * (1 - fractions)
         has_grid = self.steps > 0
         steps = np.where(has_grid, self.steps, 1.0)
         return lambda move: np.where(has_grid, np.floor(move / steps + fractions) * steps, move)

@@ -28,9 +28,8 @@ class LatticeRoute(Route):
     name = "lattice"
 
     def __init__(self, subject: Subject, noise: NoiseInUse) -> None:
-        self._subject, self.marking, self._rounding = subject, subject.selector.plain, None
-        if noise.steps is not None:
-            self._rounding = Rounding(noise.steps, noise.originals)
+        self._subject, self.marking = subject, subject.selector.plain
+        self._rounding = noise.rounding()
 
     def find(self, line: Line, question: Question, tolerance: Tolerance) -> Found:
         subject, spec = self._subject, self._subject.spec

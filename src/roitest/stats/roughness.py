@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ TOLERANCE = 0.05
 # Squares are cut off here, so that a few edges count for little; a normal's then has this mean.
 _CAP, _CAPPED_MEAN = 6.25, 0.97755
 MOST_VALUES = 2**18
+# Neighbouring differences share a pixel, and so correlate by a half.
+_OVERLAP = 1.5
 
 
 class Expected(NamedTuple):
@@ -75,45 +78,82 @@ def box_around(marks: Bools | None, space: Shape, most: int) -> tuple[slice, ...
     return tuple(box)
 
 
+class _Steps(NamedTuple):
+    """Differences between neighbours, as channels × any shape."""
+
+    values: Floats
+    variance: Any
+    overlap: float
+    """So many of them are worth one independent value."""
+
+
 def is_too_smooth(image: Floats, usable: Bools | None, expected: Expected) -> bool:
     box = box_around(usable, image.shape[1:], MOST_VALUES // len(image))
     variances, image = expected.variance(image.shape, box), image[:, *box]
-    for axis in range(1, image.ndim):
-        if image.shape[axis] == 1:
-            continue
-        ahead, behind = ((*[slice(None)] * axis, part) for part in (slice(1, None), slice(-1)))
-        spread: Any = 0.0
-        overlap = 1.5  # neighbouring differences share a pixel
-        for variance, kernel in zip(variances, expected.kernels, strict=True):
-            a, b = (
-                (variance[ahead], variance[behind]) if np.ndim(variance) else (variance, variance)
-            )
-            spread = spread + a + b
-            if kernel is not None:
-                correlation, overlap_of_part = _differenced(kernel, axis - 1)
-                spread, overlap = (
-                    spread - 2 * correlation * (a * b) ** 0.5,
-                    max(overlap, overlap_of_part),
-                )
-        steps = image[ahead] - image[behind]
-        if usable is not None:
-            pairs = usable[box][ahead[1:]] & usable[box][behind[1:]]
-            steps, spread = steps[:, pairs], spread[:, pairs] if np.ndim(spread) else spread
-        shared = 1 if expected.has_free_channels else len(image)
-        if _standard_errors_off(steps, spread, overlap * shared) < -SIGNIFICANCE:
-            return True
-        if (
-            len(image) > 1
-            and expected.has_free_channels
-            and image.shape[axis] == max(image.shape[1:])
-        ):
-            for one, other in itertools.pairwise(steps / np.sqrt(spread)):
-                if _standard_errors_off(one - other, 2.0, overlap) < -SIGNIFICANCE:
-                    return True
-    return False
+    usable = None if usable is None else usable[None, *box]
+    axes = [axis for axis in range(1, image.ndim) if image.shape[axis] > 1]
+    if all(kernel is None for kernel in expected.kernels):
+        checks = [_steps_of_independent(image, usable, sum(variances), axes)]
+    else:
+        checks = [_steps_along(image, usable, variances, expected.kernels, a) for a in axes]
+    shared = 1 if expected.has_free_channels else len(image)
+    if any(_standard_errors_off(v, s, n * shared) < -SIGNIFICANCE for v, s, n in checks):
+        return True
+    if len(image) == 1 or not expected.has_free_channels or not checks:
+        return False
+    steps = checks[0]
+    return any(
+        _standard_errors_off(one - other, 2.0, steps.overlap) < -SIGNIFICANCE
+        for one, other in itertools.pairwise(steps.values / np.sqrt(steps.variance))
+    )
 
 
-def is_too_large(noise: Floats, usable: Bools | None, expected: Expected) -> bool:
+def _neighbours(values: Any, axis: int) -> tuple[Any, Any]:
+    """Each value but the first along this axis, and the one before it. A number serves for all."""
+    if not np.ndim(values):
+        return values, values
+    before = (slice(None),) * axis
+    return values[*before, 1:], values[*before, :-1]
+
+
+def _steps_of_independent(
+    image: Floats, usable: Bools | None, variance: Any, axes: list[int]
+) -> _Steps:
+    """Taken along all the axes in turn, which shows a correlation best, and anatomy least."""
+    for axis in axes:
+        image = operator.sub(*_neighbours(image, axis))
+        variance = operator.add(*_neighbours(variance, axis))
+        usable = None if usable is None else operator.and_(*_neighbours(usable, axis))
+    return _within(usable, _Steps(image, variance, _OVERLAP ** len(axes)))
+
+
+def _steps_along(
+    image: Floats,
+    usable: Bools | None,
+    variances: list[Any],
+    kernels: list[Floats | None],
+    axis: int,
+) -> _Steps:
+    spread, overlap = 0.0, _OVERLAP
+    for variance, kernel in zip(variances, kernels, strict=True):
+        correlation, own_overlap = (0, 0) if kernel is None else _differenced(kernel, axis - 1)
+        ahead, behind = _neighbours(variance, axis)
+        spread = spread + ahead + behind - 2 * correlation * (ahead * behind) ** 0.5
+        overlap = max(overlap, own_overlap)
+    usable = None if usable is None else operator.and_(*_neighbours(usable, axis))
+    return _within(usable, _Steps(operator.sub(*_neighbours(image, axis)), spread, overlap))
+
+
+def _within(usable: Bools | None, steps: _Steps) -> _Steps:
+    if usable is None:
+        return steps
+    variance = steps.variance[:, usable[0]] if np.ndim(steps.variance) else steps.variance
+    return _Steps(steps.values[:, usable[0]], variance, steps.overlap)
+
+
+def is_too_large(
+    noise: Floats, usable: Bools | None, expected: Expected, errors: float = SIGNIFICANCE
+) -> bool:
     """For an image that should hold nothing but the noise and a constant."""
     whole = tuple(slice(None) for _ in noise.shape[1:])
     spread: Any = sum(expected.variance(noise.shape, whole))
@@ -124,7 +164,7 @@ def is_too_large(noise: Floats, usable: Bools | None, expected: Expected) -> boo
     if not noise.size:
         return False
     centred = noise - noise.mean(axis=tuple(range(1, noise.ndim)), keepdims=True)
-    return _standard_errors_off(centred, spread, float(overlap)) > SIGNIFICANCE
+    return _standard_errors_off(centred, spread, float(overlap)) > errors
 
 
 def _differenced(kernel: Floats, axis: int) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from roitest.inference.subject import Subject
 from roitest.outlines.bound import Measure, OutlineBound, log_pvalue, margin
 
 # A noise model from one image needs a table of its own, which fewer standard errors are not worth.
-LEAST_FOR_OWN_TABLE = 5.0
+LEAST_FOR_OWN_TABLE = 6.5
 
 BOUND = (
     "a bound that holds for all regions of an image at once, from the length of the region's "

@@ -8,6 +8,7 @@ import pytest
 from networks import Net, blob_detector, noise, small_unet
 
 import roitest
+from roitest import demo
 from roitest.frontend.registry import OPERATORS
 
 ZERO = roitest.Threshold(0.0)
@@ -159,3 +160,13 @@ def test_external_weights_come_only_from_the_models_folder(tmp_path):
             (folder / "link").symlink_to(tmp_path / "weights")
         with pytest.raises(roitest.ModelError, match="weights"):
             roitest.load_model(path)
+
+
+def test_a_channel_that_a_grey_scan_lacks_is_refused(tmp_path):
+    np.save(path := tmp_path / "grey.npy", demo.lesion_image())
+    np.save(sigma := tmp_path / "sigma.npy", np.ones((32, 32)))
+    for source in (demo.NETWORK, lambda image: image > 2):
+        with pytest.raises(roitest.RoitestError, match="no channel 5: it is grey"):
+            roitest.cohort_test(source, path, sigma=1, channel=5)
+    np.save(path, np.stack([demo.noise_image(), demo.lesion_image()]))
+    assert roitest.cohort_test(demo.NETWORK, path, sigma=sigma, channel=1).counts["ok"] == 1

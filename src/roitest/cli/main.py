@@ -75,3 +75,6 @@ def main() -> None:
     except RoitestError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)
+    except MemoryError:
+        typer.echo("Error: There is not enough memory. Crop the scan, or use --slices.", err=True)
+        sys.exit(2)

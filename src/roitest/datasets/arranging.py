@@ -48,6 +48,8 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
     rank = len(model.space)
     if channel is not None and (scan.has_channels or len(long_axes(scan.space)) > rank):
         scan = scan.channel(channel)
+    elif channel is not None:
+        scan.require_grey_channel(channel)
     axes = long_axes(scan.space)
     # Only in a plain array can one axis too many hold channels.
     is_open = len(axes) == rank + 1 and scan.is_plain_array and not scan.has_channels
@@ -61,9 +63,8 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
             return model.as_batch(np.moveaxis(scan.pixels.reshape(*space, -1), -1, 0))
         if model.channels not in (1, 3, None):
             raise ImageError(
-                f"It is grey, but the model takes {model.channels} channels. Copies of one channel "
-                "would share their noise, so let the model itself copy a one-channel input. If "
-                "each channel has a file of its own, name them with `modalities` (--modalities)."
+                f"It is grey, but the model takes {model.channels} channels. If each channel has a "
+                "file of its own, name them with `modalities` (--modalities)."
             )
     elif is_open and model.channels == 1 and axes[-1] <= MOST_COLOURS:
         colours = scan.pixels.reshape(axes)  # a picture that was saved as a plain array

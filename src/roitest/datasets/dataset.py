@@ -164,6 +164,8 @@ class Reader:
             return np.asarray(without_dust(mask))
         if role == "prediction":
             return scan.pixels
+        if role not in _SCANS and self.channel is not None:  # a grey map serves any channel
+            scan = replace(scan, grey_channels=self.channel + 1)
         if self.layout is None:
             require_volume(scan)
             return (scan if self.channel is None else scan.channel(self.channel)).pixels

@@ -1,5 +1,6 @@
 """onnxruntime: plain forward passes, the check on ours, and the evaluator of constants."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,8 @@ def run_session(session: Any, names: Sequence[str], feeds: Mapping[str, Array]) 
     try:
         return list(session.run(list(names), dict(feeds)))
     except Exception as error:
+        if isinstance(error, MemoryError) or re.search("Failed to allocate|bad_alloc", str(error)):
+            raise MemoryError from error
         shapes = ", ".join(str(value.shape) for value in feeds.values())
         raise ImageError(
             f"The model cannot run on an input of shape {shapes}: {error}\nMany networks need one "

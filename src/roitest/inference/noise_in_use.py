@@ -85,6 +85,16 @@ class NoiseInUse:
     def is_approximate(self) -> bool:
         return any(each in adjust.APPROXIMATE for each in self.made)
 
+    @property
+    def is_fitted(self) -> bool:
+        """To this image, so that no other has the same noise."""
+        return adjust.FITTED in self.made or (self.is_approximate and not self._is_plain())
+
+    def _is_plain(self) -> bool:
+        return all(
+            isinstance(m, IndependentNoise) and np.size(m.variance) == 1 for m, _ in self.parts
+        )
+
     @cached_property
     def description(self) -> str:
         return "; ".join([self.image.describe(), *(each.label for each in self.made)])

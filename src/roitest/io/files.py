@@ -21,6 +21,7 @@ from roitest.limits import require_pixels
 
 # In an array that does not say where its channels are, a longer axis is taken for space.
 MOST_COLOURS = 4
+_PICTURES = (formats.PNG, formats.JPEG, formats.TIFF)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,8 @@ class Scan:
     """Why the pictures along the first axis, such as time points, cannot be tested as a volume."""
     cut: tuple[int, int] | None = None
     """Of a slice: its axis in the volume, and its index along that."""
+    grey_channels: int = 1
+    """How many channels a grey scan stands for: equal ones in its file, or a picture's colours."""
 
     @property
     def space(self) -> Shape:
@@ -68,13 +71,20 @@ class Scan:
             pixels = pixels.squeeze()
             is_short = pixels.ndim > 1 and min(pixels.shape[0], pixels.shape[-1]) <= MOST_COLOURS
             if not (is_short and self.is_plain_array):
-                return self  # grey: every channel is the same
+                self.require_grey_channel(index)
+                return self
             pixels = np.moveaxis(pixels, 0, -1) if len(pixels) < pixels.shape[-1] else pixels
-        if index not in range(pixels.shape[-1]):
-            raise OptionError(
-                f"It has no channel {index}: they run from 0 to {pixels.shape[-1] - 1}."
-            )
+        _require_channel(index, pixels.shape[-1])
         return replace(self, pixels=pixels[..., index], has_channels=False)
+
+    def require_grey_channel(self, index: int) -> None:
+        _require_channel(index, self.grey_channels)
+
+
+def _require_channel(index: int, count: int) -> None:
+    if index not in range(count):
+        others = f"they run from 0 to {count - 1}" if count > 1 else "it is grey"
+        raise OptionError(f"It has no channel {index}: {others}.")
 
 
 def read_scan(
@@ -128,6 +138,7 @@ def read_source(source: Source, key: str | None = None) -> Scan:
         stored.unit,
         stored.is_plain_array,
         stored.not_a_volume,
+        grey_channels=max(pixels.shape[-1], 3 if kind in _PICTURES else 1),
     )
 
 

@@ -17,8 +17,9 @@ from roitest.inference.specification import Specification
 from roitest.inference.subject import Subject
 from roitest.outlines.bound import Measure, OutlineBound, log_pvalue, margin
 
-# A noise model from one image needs a table of its own, which fewer standard errors are not worth.
-LEAST_FOR_OWN_TABLE = 6.5
+# A noise model from one image needs a table of its own. That is built only for a statistic of this
+# many standard errors, and this many past the least allowance: a smaller one is hardly significant.
+LEAST_FOR_OWN_TABLE, LEAD_FOR_OWN_TABLE = 8.0, 5.0
 
 BOUND = (
     "a bound that holds for all regions of an image at once, from the length of the region's "
@@ -34,8 +35,7 @@ class OutlineEffect:
     error: float
     bound: OutlineBound | None
     measures: tuple[Measure, ...]
-    least: float
-    """A smaller distance gets p = 1 unseen."""
+    needs_own_table: bool
 
     @cached_property
     def allowance(self) -> float:
@@ -49,9 +49,10 @@ class OutlineEffect:
     def log_pvalue(self, distance: float) -> float:
         """For a mean that lies this far from the statistic."""
         assert self.bound is not None
-        if distance < self.least or distance * self.error <= self.bound.least_allowance(
-            *self.measures
-        ):
+        least = self.bound.least_allowance(*self.measures) / self.error
+        if self.needs_own_table:
+            least = max(least + LEAD_FOR_OWN_TABLE, LEAST_FOR_OWN_TABLE)
+        if distance <= least:
             return 0.0
         return log_pvalue(distance - self.allowance)
 
@@ -66,8 +67,8 @@ class OutlineEffect:
 
 def simultaneous_tests(subject: Subject, null: GaussianNull, parts: list[Part]) -> list[Result]:
     shape, channels = subject.frame.pixels.shape, null.statistic.channel_weights
-    bound = OutlineBound(null.noise.parts, channels, shape, keep=not null.noise.is_approximate)
-    least = LEAST_FOR_OWN_TABLE if null.noise.is_approximate else 0.0
+    is_own = null.noise.is_fitted
+    bound = OutlineBound(null.noise.parts, channels, shape, keep=not is_own)
 
     def test(part: Part) -> Result:
         if (measured := null.measure(part)) is None:
@@ -75,7 +76,7 @@ def simultaneous_tests(subject: Subject, null: GaussianNull, parts: list[Part]) 
         question, weights = null.question(measured), measured.weights
         shared = null.once(weights.shared, "outline", bound.measure)
         measures = (bound.measure(weights.own), *([] if shared is None else [shared]))
-        effect = OutlineEffect(question.statistic, measured.error, bound, measures, least)
+        effect = OutlineEffect(question.statistic, measured.error, bound, measures, is_own)
         lead = question.statistic - question.mean
         log_p = effect.log_pvalue(
             {"greater": lead, "less": -lead}.get(question.alternative, abs(lead))

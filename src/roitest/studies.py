@@ -120,7 +120,7 @@ def run_cohort(
     if spec.controls is not None:
         _warn_if_too_few(spec.controls, samples, spec.alpha or LEVEL)
     record = record_of(job, [role for role, _ in places])
-    pool = open_pool(job, len(samples), workers, scheduler)
+    pool = open_pool(job, len(samples), workers, scheduler, is_local=job.analysis.source.is_local)
     with contextlib.ExitStack() as stack:
         store = None
         if out is not None:

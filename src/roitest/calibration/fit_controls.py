@@ -152,7 +152,7 @@ class Fit:
         pipeline = pipeline_of(self.source, self.spec).joined(self.reader.pipeline())
         scans, kept = [], []
         with (
-            open_pool(self, len(tasks), workers) as pool,
+            open_pool(self, len(tasks), workers, is_local=self.source.is_local) as pool,
             progress_bar("Scoring controls", len(tasks), self.spec.progress) as advance,
         ):
             for index, found in enumerate(pool.results(tasks)):

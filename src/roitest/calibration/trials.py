@@ -163,8 +163,9 @@ class Trials:
         quiet = replace(
             self, analysis=Analysis(self.analysis.source, replace(spec, progress=False))
         )
+        is_local = workers == 1 or self.analysis.source.is_local
         with (
-            open_pool(quiet, len(scans), workers if workers > 1 else 0) as pool,
+            open_pool(quiet, len(scans), workers, is_local=is_local) as pool,
             progress_bar("Calibrating", len(scans), spec.progress) as advance,
         ):
             for row in pool.results(enumerate(scans)):

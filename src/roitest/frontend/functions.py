@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,12 @@ from roitest.stats.fingerprints import code_digest
 @dataclass(frozen=True, eq=False)
 class FunctionSource(Source):
     function: Callable[[Floats], Any]
+
+    @property
+    def is_local(self) -> bool:  # type: ignore[override]
+        """What a function holds cannot be seen, but whether this process uses a GPU can."""
+        torch = sys.modules.get("torch")
+        return torch is not None and bool(torch.cuda.is_initialized())
 
     def runner(self, image: ArrayLike, needs: Needs) -> Runner:
         return ArrayRunner(self.function, real_array(image), needs, "The function's result")

@@ -58,16 +58,21 @@ class Pool(NamedTuple):
 
 
 def open_pool(
-    work: Work, tasks: int, workers: int | None, scheduler: str | None = None
+    work: Work, tasks: int, workers: int | None, scheduler: str | None = None, *, is_local: bool
 ) -> contextlib.AbstractContextManager[Pool]:
-    """`workers` is a number of processes: None for one on each core, 0 for this one."""
+    """`workers` is a number of processes: None for one on each core, 0 for this one.
+
+    Work that `is_local` holds a GPU, on which each process would put a copy of its own.
+    """
     if workers is not None:
         require_count("workers", workers, least=0)
     if scheduler is not None:
         if workers is not None:
             raise OptionError("Give `workers` (--workers) or `scheduler` (--scheduler), not both.")
         return cluster(work, scheduler)
-    if workers == 0 or tasks == 1 or not _can_travel(work, warn=workers is not None):
+    if is_local and (workers or 0) > 1:
+        warnings.warn("The model is on a GPU, so all is done in this process.", stacklevel=2)
+    if is_local or workers == 0 or tasks == 1 or not _can_travel(work, warn=workers is not None):
         return this_process(work)
     return processes(work, min(workers or usable_cores(), tasks))
 

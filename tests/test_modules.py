@@ -121,6 +121,18 @@ def test_modules_that_cannot_simply_be_copied(make):
     assert np.array_equal(proven_region(model, image, TopK(9)), top(expected[0, 0]))
 
 
+def test_a_quantized_module_travels_to_workers():
+    steps = torch.ao.quantization
+    module = nn.Sequential(steps.QuantStub(), *small(), steps.DeQuantStub()).eval()
+    module.qconfig = steps.get_default_qconfig()
+    steps.prepare(module, inplace=True)(torch.randn(4, 1, 8, 8))
+    steps.convert(module, inplace=True)
+    model = roitest.load_model(module, input_shape=(1, 1, 8, 8))
+    sent = cloudpickle.loads(cloudpickle.dumps(model))
+    assert np.array_equal(sent(noise(0)), plain(module, noise(0)))
+    assert sent.digest() == model.digest()
+
+
 def test_the_users_module_is_left_alone_and_the_model_keeps_its_weights():
     module = nn.Sequential(conv(1, 2), nn.BatchNorm2d(2), nn.Dropout(), conv(2, 1))
     before, image, generator = copy.deepcopy(module), noise(0), torch.get_rng_state()

@@ -46,10 +46,10 @@ class Snapshot:
     def __getstate__(self) -> dict[str, Any]:
         file = io.BytesIO()
         try:
-            _ScriptPickler(file).dump(self.module)
+            _ModulePickler(file).dump(self.module)
         except Exception as error:  # whatever an attribute's own pickling raises
             raise ModelError(
-                f"The module cannot be sent to other processes: {error}. Use `workers=1`."
+                f"The module cannot be sent to other processes: {error}. Use `workers=0`."
             ) from error
         state = vars(self) | {"module": file.getvalue()}
         return {name: value for name, value in state.items() if name != "layers"}
@@ -199,12 +199,19 @@ def _first_convolution_takes(module: Any) -> tuple[int | None, ...] | None:
     return None
 
 
-class _ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """TorchScript has only its own format."""
+def _empty_layer(kind: Any) -> Any:
+    layer = kind.__new__(kind)
+    torch.nn.Module.__init__(layer)
+    return layer
+
+
+class _ModulePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """TorchScript has only its own format, and a quantized convolution forgets it is a module."""
 
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, torch.jit.ScriptModule):
-            return super().reducer_override(value)
-        file = io.BytesIO()
-        torch.jit.save(value, file)
-        return torch.jit.load, (io.BytesIO(file.getvalue()),)
+        if isinstance(value, torch.jit.ScriptModule):
+            torch.jit.save(value, file := io.BytesIO())
+            return torch.jit.load, (io.BytesIO(file.getvalue()),)
+        if isinstance(value, torch.nn.Module) and type(value).__module__.startswith("torch.ao."):
+            return _empty_layer, (type(value),), value.__getstate__()
+        return super().reducer_override(value)

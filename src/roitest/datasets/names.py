@@ -1,4 +1,4 @@
-"""What a file's name says under the conventions of BIDS, BraTS and nnU-Net."""
+"""What a file's name says under the conventions of BIDS, BraTS, nnU-Net and Cellpose."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ _BIDS_LABELS = ("mask", "brainmask", "dseg", "probseg", "seg", "roi")
 _BIDS_SUBJECT = re.compile(r"sub-[A-Za-z0-9+]+(?=_|$)")
 # The number that follows is the visit's.
 _BRATS_PATIENT = re.compile(r"BraTS-[A-Z]+(-[A-Z]+)?-\d{5}(?=-\d{3})", re.IGNORECASE)
+CELLPOSE_LABELS = "_cp_masks"
+# Cellpose writes these beside its scans. Newer releases add the labels' suffix to each.
+_CELLPOSE_OTHERS = re.compile(r"(.+)_(cp_output\.png|outlines\.png|flows\.tif|dP\.tif|seg\.npy)")
 
 
 class Name(NamedTuple):
@@ -75,12 +78,19 @@ def without_labels(sources: list[Source]) -> list[Source]:
     """Masks and segmentations are no scans, unless nothing else was given."""
     named = [(source, source.files[0].parent, name_of(source)) for source in sources]
     cases = {(folder, name.case) for _, folder, name in named if name.is_brats}
+    stems = set(map(stem_of, sources))
     scans = [
         source
         for source, folder, name in named
         if not (name.is_bids_label or (name.modality == "seg" and (folder, name.case) in cases))
+        and not _is_from_cellpose(source, stems)
     ]
     return scans or sources
+
+
+def _is_from_cellpose(source: Source, stems: set[str]) -> bool:
+    other = _CELLPOSE_OTHERS.fullmatch(unicodedata.normalize("NFC", Path(source.name).name))
+    return stem_of(source).endswith(CELLPOSE_LABELS) or (other is not None and other[1] in stems)
 
 
 def patient_named_by(source: Source) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roitest.datasets.bids import LABEL_ROLES, SCAN_ROLES, Subjects
-from roitest.datasets.names import name_of, stem_of, without_labels
+from roitest.datasets.names import CELLPOSE_LABELS, name_of, stem_of, without_labels
 from roitest.errors import ImageError, OptionError
 from roitest.io.formats import split_name
 from roitest.io.sources import Source, as_sources, find_files, one_source
@@ -117,6 +117,8 @@ class Listing:
         paths, name = _aliases(scan), name_of(scan)
         if self.role in LABEL_ROLES and name.is_brats:
             paths += [scan.files[0].with_name(name.case + end) for end in ("_seg", "-seg")]
+        if self.role == "prediction":
+            paths.insert(0, paths[0].with_name(split_name(paths[0])[0] + CELLPOSE_LABELS))
         # Of a scan with several modalities, one alone is no reference.
         return paths[:1] if self.role in SCAN_ROLES and scan.parts else paths
 

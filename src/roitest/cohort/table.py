@@ -93,7 +93,8 @@ def load_cohort(folder: str | os.PathLike[str]) -> Cohort:
 
 def add_corrections(rows: Sequence[Row]) -> None:
     """Across the rows, and across all their lesions."""
-    scans = sum(row["status"] != "failed" for row in rows)
+    # Failed rows count: a scan may lack its prediction just because nothing was found in it.
+    scans = len(rows)
     lesions = [lesion for row in rows for lesion in row.get("lesions", ())]
     for tests in (rows, lesions):
         parts = list(map(parts_of, tests))

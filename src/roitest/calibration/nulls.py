@@ -38,6 +38,8 @@ def clear_scans(
     per_scan: Mapping[str, Sequence[Any]],
     patients: Sequence[Hashable] | None = None,
 ) -> LazyList:
+    if isinstance(source, Prediction) and source.place is not None:
+        raise OptionError("The predictions of arrays are arrays too: Prediction([first, ...]).")
     predictions = source.values if isinstance(source, Prediction) else [None] * len(scans)
     for name, values in {**per_scan, "the Prediction's values": predictions}.items():
         if len(values) != len(scans):

@@ -61,9 +61,10 @@ class ModelOptions:
         from roitest.io.formats import split_name
 
         source: Any = Path(named)
+        is_pattern = re.search("[{*]", named) and not source.is_file()
         if _IMPORTABLE.fullmatch(named) and not source.exists():
             source = imported(named)
-        elif "{" in named or source.is_dir() or split_name(source)[1] is not None:
+        elif is_pattern or source.is_dir() or split_name(source)[1] is not None:
             source = roitest.Prediction(source)
         if not (isinstance(source, Path) or is_module(source)):
             if self != ModelOptions():

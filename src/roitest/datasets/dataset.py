@@ -58,8 +58,11 @@ def take_places(spec: Specification, reference: Any) -> tuple[Specification, Pla
 
 
 def prediction_places(source: Source) -> Places:
-    place = source.place if isinstance(source, Prediction) else None
-    return [] if place is None else [("prediction", place)]
+    if not isinstance(source, Prediction):
+        return []
+    if isinstance(source.values, list | tuple):
+        raise OptionError('The predictions of files are files too: Prediction("folder").')
+    return [] if source.place is None else [("prediction", source.place)]
 
 
 class Sample(NamedTuple):

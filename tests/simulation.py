@@ -4,7 +4,7 @@ import itertools
 from functools import partial
 
 import numpy as np
-from scipy.stats import kstest
+from scipy.stats import binom, kstest
 
 import roitest
 
@@ -28,6 +28,13 @@ def simulate(model, count, trial, seed=0):
 def assert_uniform(pvalues):
     assert kstest(pvalues, "uniform").pvalue > 0.002
     assert abs(np.mean(np.less(pvalues, 0.05)) - 0.05) < 3.3 * (0.05 * 0.95 / len(pvalues)) ** 0.5
+
+
+def assert_valid(pvalues, level=0.05):
+    """At most the level's share is significant, and not far less."""
+    count = np.sum(np.less_equal(pvalues, level))
+    assert binom.sf(count - 1, len(pvalues), level) > 0.002
+    assert binom.cdf(count, len(pvalues), level / 2) > 0.002
 
 
 def exponential(length, reach):

@@ -176,7 +176,9 @@ def test_the_engine_is_chosen_by_the_model_and_never_by_the_values():
             )
             assert (result.status, result.search) == ("ok", search)
     with pytest.raises(roitest.UnsupportedModelError, match="Floor"):
-        roitest.region_test(unbounded, noise(0), sigma=1, select=roitest.TopK(3), search="engine")
+        roitest.region_test(
+            unbounded, noise(0), sigma=1, select=roitest.Threshold(0.1), search="engine"
+        )
 
 
 def test_only_the_conditional_part_is_corrected_across_lesions():

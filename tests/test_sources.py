@@ -95,6 +95,16 @@ def test_a_function_may_change_its_argument_and_reuse_its_result():
     assert ours.to_dict() == theirs.to_dict()
 
 
+def test_a_function_may_return_a_tensor_as_autocast_leaves_it():
+    torch = pytest.importorskip("torch")
+
+    def scores(image):
+        return torch.tensor(image, requires_grad=True)[None, None].bfloat16()
+
+    found = roitest.region_test(scores, IMAGE, sigma=1, select=TopK(3))
+    assert np.array_equal(found.region, above(IMAGE, 3))
+
+
 def test_touching_labels_are_separate_lesions():
     labels = np.zeros(SHAPE, np.uint16)
     labels[3:7, 4:7], labels[3:7, 7:9], labels[10:, :2] = 700, 3, 3
@@ -113,6 +123,7 @@ def test_touching_labels_are_separate_lesions():
         (Prediction(IMAGE[:5] > 0), {}, "each pixel"),
         (Prediction(IMAGE > 0), {"method": "connected"}, "saved prediction"),
         (Prediction("folder"), {}, "read_scan"),
+        (IMAGE > 0, {}, "Prediction"),
         (lambda x: 1 / 0, {}, "ZeroDivisionError"),
         (lambda x: x, {"select": TopK(3, roitest.Attention("a"))}, "Only a model"),
         (lambda x: x, {"select": TopK(3, roitest.ClassActivationMap())}, "only a model"),
@@ -224,6 +235,13 @@ def test_a_folder_that_cellpose_has_worked_in(study):
     assert found.rows[3]["holm_pvalue"] == pytest.approx(
         4 * found.rows[3]["pvalue"], rel=1e-9, abs=0
     )
+
+
+def test_the_colours_of_a_prediction_are_not_taken_for_slices(study):
+    write("a/s.png", (100 + 10 * noise(0, (*SHAPE, 3))).astype(np.uint8))
+    write("b/s.png", np.multiply.outer(IMAGE > 1, [128, 0, 0]).astype(np.uint8))
+    with pytest.raises(roitest.ImageError, match="colour picture"):
+        cohort(Prediction("b"), "a")
 
 
 def test_a_changed_prediction_is_tested_again(study, caplog):

@@ -166,6 +166,11 @@ class Reader:
             mask = scan.pixels.max(axis=-1) if scan.has_channels else scan.pixels
             return np.asarray(without_dust(mask))
         if role == "prediction":
+            if scan.has_channels and scan.pixels.dtype == np.uint8 and scan.pixels.shape[-1] == 3:
+                raise ImageError(
+                    "It is a colour picture, which does not say what each colour stands for. Save "
+                    "the labels as grey values, without a palette."
+                )
             return scan.pixels
         if role not in _SCANS and self.channel is not None:  # a grey map serves any channel
             scan = replace(scan, grey_channels=self.channel + 1)

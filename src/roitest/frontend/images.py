@@ -25,8 +25,11 @@ def real_array(values: ArrayLike, what: str = "The image") -> Floats:
         raise ImageError(f"{what} must be an array of real numbers. Read a file with `read_scan`.")
     if np.ma.is_masked(values):
         raise ImageError(f"{what} is a masked array. Fill it, and pass `mask` to leave pixels out.")
+    if hasattr(values, "detach"):  # a PyTorch tensor
+        tensor = values.detach().cpu()
+        values = tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
     try:
-        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        array = np.asarray(values)
     except (TypeError, ValueError) as error:
         raise ImageError(f"{what} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":

@@ -55,7 +55,7 @@ class Model(Source):
         else:
             raise ModelError(
                 "A model is a path to an ONNX file, an onnx.ModelProto or a torch.nn.Module, "
-                f"not {type(source).__name__}."
+                f"not {type(source).__name__}. A test also takes a function, or a `Prediction`."
             )
         self.input = self._source.image
 

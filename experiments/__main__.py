@@ -19,6 +19,8 @@ PARTS = {
     "paper-truncation": "synthetic.truncation",
     "paper-robustness": "synthetic.robustness",
     "paper-disc": "synthetic.disc",
+    "hybrid-power": "hybrid.power",
+    "hybrid-validity": "hybrid.validity",
     "mri-repeated": "mri.repeated",
     "mri-candidates": "mri.candidates",
     "mri-test": "mri.held_out",

@@ -16,6 +16,7 @@ from experiments.rates import LEVEL, Estimate
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {
+    "hybrid": "#000000",
     "exact": "#0072b2",
     "roitest's passes": "#0072b2",
     "over": "#56b4e9",

@@ -1,0 +1,1 @@
+"""The default method: its power, its level and its intervals."""

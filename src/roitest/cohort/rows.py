@@ -78,11 +78,15 @@ class Job:
             labels = result.region if isinstance(result, Result) else result.labels
         if sample.fingerprint is None:
             return Tested(row)
-        from roitest.drawing.previews import preview
+        from roitest.drawing.planes import steps_of
+        from roitest.drawing.previews import pictures
 
         if self.analysis.spec.lesions is not None:
             labels = labels.astype(np.min_scalar_type(int(labels.max())))
-        return Tested(row, _packed(labels), preview(image, labels))
+        scan = self.reader.scans(sample)[0]
+        steps = steps_of(scan.affine, scan.space, labels.shape)
+        order = [each["log_pvalue"] for each in row.get("lesions", ())]
+        return Tested(row, _packed(labels), pictures(image, labels, order, steps))
 
 
 def row_of(result: Result | LesionResults, confidence_level: float | None) -> Row:

@@ -1,71 +1,97 @@
-"""Small SVG pictures of a scan with its regions outlined, for web pages."""
+"""Which pictures of a scan a web page gets, and how large they may be."""
 
-import base64
-import io
+import json
 import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from roitest.arrays import Array, Floats
-from roitest.drawing.views import outline, runs, view_of, window
+from roitest.arrays import Array, Floats, Interval
+from roitest.drawing.planes import Plane, main_axis, three_planes, whole_plane
+from roitest.drawing.svg import plane_svg
+from roitest.drawing.views import pixels_by_label, window
 
-LONGEST_SIDE = 192
-"""In pixels. It bounds what each scan adds to a report."""
+
+class _Size(NamedTuple):
+    longest_side: int
+    lossless_pixels: int
+    """Up to this many it is a PNG: JPEG's blocks would show when it is enlarged many times."""
+    most_bytes: int
+
+
+_SMALL = _Size(192, 64**2, 16_000)
+_FULL = _Size(2048, 256**2, 1_000_000)
+_OF_VOLUME = _Size(512, 128**2, 100_000)
+# A volume's further lesions get close-ups, and none once the volume's bytes are spent.
+_WHOLE_PLANE_LESIONS, _VOLUME_BYTES = 3, 700_000
+# Outlines alone can be too many bytes, and a smaller picture than this would not mend that.
+_LEAST_SIDE = 48
 
 
 def preview(image: Floats, labels: Array) -> str:
-    """An SVG element. The outline of label n has `data-label="n"` and the current text colour."""
-    grey, labels, caption = view_of(image, labels)
-    low, high = window(grey)
-    step = math.ceil(max(grey.shape) / LONGEST_SIDE)
-    shade = np.clip((_blocks(grey, step).mean(axis=-1) - low) / (high - low), 0, 1)
-    labels = _blocks(labels, step).max(axis=-1)
-    (width, height), backdrop = _signal(shade) if shade.ndim == 1 else _picture(shade)
-    paths = "".join(
-        f'<path data-label="{int(label)}" d="{_path(labels == label, height)}" '
-        'vector-effect="non-scaling-stroke"/>'
-        for label in np.unique(labels[labels > 0])
-    )
-    return (
-        f'<svg viewBox="0 0 {width} {height}" role="img" fill="none" stroke-linecap="square">'
-        f"<title>{caption or 'The scan and its region'}</title>{backdrop}"
-        f'<g stroke="currentColor" stroke-width="1.6">{paths}</g></svg>'
-    )
+    """One small SVG element."""
+    plane = whole_plane(image, labels, None)
+    return _fitted(plane, window(plane.grey), _SMALL)
 
 
-def _blocks(values: Array, step: int) -> Array:
-    """Each block of `step` values a side, along a new last axis."""
-    if step == 1:
-        return values[..., None]
-    padded = np.pad(values, [(0, -length % step) for length in values.shape], mode="edge")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (step,) * values.ndim)
-    blocks = windows[(slice(None, None, step),) * values.ndim]
-    return blocks.reshape(*blocks.shape[: values.ndim], -1)
+def pictures(
+    image: Floats, labels: Array, pvalues: Sequence[float | None] = (), steps: Floats | None = None
+) -> str:
+    """SVG elements, one a line: a small one, then any that show a region in more detail.
+
+    Args:
+        pvalues: Of the lesions, or their logarithms. The least get a volume's planes first.
+        steps: The scan's geometry, from `steps_of`.
+    """
+    if labels.squeeze().ndim > 1:
+        labels = labels.squeeze()
+        image = image.reshape(-1, *labels.shape)
+    if labels.ndim == 3:
+        return "\n".join(_of_volume(image, labels, pvalues, steps))
+    plane = whole_plane(image, labels, steps)
+    shades = window(plane.grey)
+    small = _fitted(plane, shades, _SMALL)
+    full = _fitted(plane, shades, _FULL) if labels.any() else small
+    return small if full == small else f"{small}\n{full}"
 
 
-def _picture(shade: Floats) -> tuple[tuple[int, int], str]:
-    picture, encoded = Image.fromarray(np.round(255 * shade).astype(np.uint8)), io.BytesIO()
-    # JPEG's blocks would show in a picture that is enlarged many times.
-    kind = "png" if max(shade.shape) <= 64 else "jpeg"
-    picture.save(encoded, kind, quality=80)
-    return picture.size, (
-        f'<image width="{picture.width}" height="{picture.height}" '
-        'style="image-rendering:pixelated" '
-        f'href="data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"/>'
-    )
+def _of_volume(
+    image: Floats, labels: Array, pvalues: Sequence[float | None], steps: Floats | None
+) -> Iterator[str]:
+    voxels = pixels_by_label(labels)
+    keys = {label: math.inf if p is None else p for label, p in enumerate(pvalues, start=1)}
+    ranking = sorted(voxels, key=lambda label: keys.get(label, math.inf))
+    middle = [np.array([length // 2]) for length in labels.shape]
+    first = three_planes(image, labels, voxels[ranking[0]] if voxels else middle, steps)[0]
+    shades = window(first.grey)
+    profile = _profile(voxels, labels.shape, main_axis(labels.shape, steps))
+    yield _fitted(first, shades, _SMALL, f" data-profile='{profile}'")
+    spent = 0
+    for rank, label in enumerate(ranking):
+        if spent > _VOLUME_BYTES:
+            break
+        is_close_up = rank >= _WHOLE_PLANE_LESIONS
+        for plane in three_planes(image, labels, voxels[label], steps, is_close_up):
+            yield (svg := _fitted(plane, shades, _OF_VOLUME, f' data-through="{label}"'))
+            spent += len(svg)
 
 
-def _signal(shade: Floats) -> tuple[tuple[int, int], str]:
-    height = max(len(shade) // 2, 1)
-    points = " ".join(f"{x + 0.5},{(1 - y) * height:.1f}" for x, y in enumerate(shade))
-    line = f'<polyline points="{points}" stroke="gray" vector-effect="non-scaling-stroke"/>'
-    return (len(shade), height), line
+def _profile(voxels: Mapping[int, Sequence[Array]], shape: Sequence[int], axis: int) -> str:
+    """JSON: for each label, its first slice along the axis and its area in each from there on."""
+    areas = {}
+    for label, indices in voxels.items():
+        start = int(indices[axis].min())
+        areas[label] = [start, np.bincount(indices[axis] - start).tolist()]
+    return json.dumps({"axis": axis, "length": shape[axis], "areas": areas}, separators=(",", ":"))
 
 
-def _path(region: Array, height: int) -> str:
-    if region.ndim == 1:
-        return "".join(f"M{a} 0V{height}H{b}V0z" for _, a, b in runs(region[None]))
-    return "".join(
-        f"M{x0} {y0}" + (f"H{x1}" if y0 == y1 else f"V{y1}") for x0, y0, x1, y1 in outline(region)
-    )
+def _fitted(plane: Plane, shades: Interval, size: _Size, attributes: str = "") -> str:
+    side = max(plane.grey.shape)
+    step = math.ceil(side / size.longest_side)
+    while True:
+        is_lossless = plane.grey.size / step**2 <= size.lossless_pixels
+        svg = plane_svg(plane, shades, step, is_lossless, attributes)
+        step = math.ceil(1.5 * step)
+        if len(svg) - len(attributes) <= size.most_bytes or side / step < _LEAST_SIDE:
+            return svg

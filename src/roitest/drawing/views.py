@@ -46,6 +46,15 @@ def outline(region: Array) -> list[tuple[int, int, int, int]]:
     return across + down
 
 
+def pixels_by_label(labels: Array) -> dict[int, tuple[Array, ...]]:
+    """The indices along each axis, in the order of the labels."""
+    from scipy.ndimage import value_indices  # slow to import
+
+    whole_numbers = labels.view(np.uint8) if labels.dtype == bool else labels
+    found = value_indices(whole_numbers, ignore_value=0)
+    return {int(label): found[label] for label in sorted(found)}
+
+
 def runs(marks: Array) -> list[tuple[int, int, int]]:
     """Row, start and stop of each run of true values."""
     rows, columns = np.nonzero(np.diff(marks, axis=1, prepend=False, append=False))

@@ -6,7 +6,6 @@ from collections import Counter
 from numbers import Real
 from typing import Any
 
-from roitest.cohort.layout import LEVEL
 from roitest.cohort.rows import Job
 from roitest.cohort.table import Cohort
 from roitest.inference import adjustments
@@ -42,7 +41,8 @@ def methods_paragraph(job: Job, cohort: Cohort) -> str:
         *_adjustments(cohort, unit),
         *analysis.method.describe(spec, analysis.source),
         *_extras(spec, job.confidence_level),
-        *_family(cohort, unit, spec.lesions is not None),
+        *_seed(spec, cohort),
+        *_outcomes(cohort, unit),
     ]
     return " ".join(sentences)
 
@@ -121,25 +121,24 @@ def _extras(spec: Specification, confidence_level: float | None) -> list[str]:
     return sentences
 
 
-def _family(cohort: Cohort, unit: str, has_lesions: bool) -> list[str]:
-    counts, found = cohort.counts, cohort.findings(LEVEL)
-    tested = counts["ok"] + counts["incomplete"]
-    sentences = [f"There was no region to test in {_count(counts['no_region'], unit)}."]
-    sentences = sentences if counts["no_region"] else []
-    if counts["failed"]:
-        sentences.append(f"{_count(counts['failed'], unit)} could not be analysed.")
-    if counts["incomplete"]:
-        sentences.append(
-            f"The search stopped short of its tolerance in {_count(counts['incomplete'], unit)}, "
-            "where the p-value is conservative."
-        )
-    if tested:
-        sentences.append(
-            f"Of the {_count(tested, unit)} tested, {found['pvalue']:,} had p ≤ {LEVEL} without "
-            f"correction across {unit}s, {found['bh_pvalue']:,} after Benjamini-Hochberg "
-            f"correction and {found['holm_pvalue']:,} after Holm's, over those {tested:,} tests."
-        )
-    if has_lesions and tested:
-        lesions = sum(row["pvalue"] is not None for row in cohort.lesion_rows())
-        sentences.append(f"Lesions were corrected likewise, over all {lesions:,} of them.")
-    return sentences
+def _seed(spec: Specification, cohort: Cohort) -> list[str]:
+    rows = [*cohort.rows, *cohort.lesion_rows()]
+    if spec.rng is not None:
+        return [f"Any random draws came from seed {spec.rng}, mixed with each image's checksum."]
+    if any(row.get("seed") is not None for row in rows):
+        return ["Each image's checksum was the seed of its random draws; the table lists them."]
+    return ["No seed was set: any random draws were seeded by each image's checksum."]
+
+
+def _outcomes(cohort: Cohort, unit: str) -> list[str]:
+    """The page adds the findings, since its reader chooses the level and the correction."""
+    sentences = {
+        "no_region": "There was no region to test in {}.",
+        "failed": "{} could not be analysed.",
+        "incomplete": "The search stopped short of its tolerance in {}, where the p-value is "
+        "conservative.",
+    }
+    counts = cohort.counts
+    return [
+        text.format(_count(counts[key], unit)) for key, text in sentences.items() if counts[key]
+    ]

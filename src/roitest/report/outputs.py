@@ -11,8 +11,7 @@ from roitest.cohort.store import Store
 from roitest.cohort.table import Cohort, csv_lines
 from roitest.datasets.dataset import Sample
 from roitest.report.maps import write_maps
-from roitest.report.methods import methods_paragraph
-from roitest.report.page import report_page
+from roitest.report.page import study_report
 
 
 def write_outputs(store: Store, job: Job, samples: Sequence[Sample], cohort: Cohort) -> None:
@@ -24,8 +23,7 @@ def write_outputs(store: Store, job: Job, samples: Sequence[Sample], cohort: Coh
     store.write(layout.TABLE, csv_lines(rows))
     if job.analysis.spec.lesions is not None:
         store.write(layout.LESIONS, csv_lines(cohort.lesion_rows()))
-    previews = (tested.preview if tested else "" for tested in map(store.get, samples))
-    store.write(layout.REPORT, report_page(cohort, previews, methods_paragraph(job, cohort)))
+    store.write(layout.REPORT, study_report(store, job, samples, cohort))
     store.write(layout.RECORD, [json.dumps(cohort.record, indent=2).encode(), b"\n"])
     failed = [
         sample for sample, row in zip(samples, rows, strict=True) if row["status"] == "failed"

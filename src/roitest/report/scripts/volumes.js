@@ -1,0 +1,45 @@
+// A line for each volume, tested whole or by slices: its count of findings, and where they lie.
+
+const FIRST_VOLUMES = 10;
+const volumes = [...rowsByFile.values()].filter((own) => hasSlices || profileOf(own[0]));
+let showsAllVolumes = false;
+
+function volumeCounts(own, layout) {
+  const parts = own.flatMap(partsOf).filter(isTested);
+  const failed = own.filter((row) => row.status === "failed").length;
+  if (failed === own.length) return "failed";
+  if (!parts.length && !failed) return "no region";
+  const found = significantAmong(parts).length;
+  const slices = new Set(layout ? significantSlices(layout) : []);
+  const ofSlices = `${whole(slices.size)} of ${counted(layout?.length ?? 1, "slice")}`;
+  const ofLesions = `${whole(found)} of ${counted(parts.length, "lesion")}`;
+  const counts = hasLesions || hasSlices ? `${hasLesions ? ofLesions : ofSlices} significant` : verdict(own[0]);
+  const where = slices.size ? `: ${slices.size === 1 ? "slice" : "slices"} ${ranges(slices)}` : "";
+  return counts + where + (failed ? `; ${counted(failed, "slice")} failed` : "");
+}
+
+function volumeLine(strongest, ranked) {
+  const own = rowsByFile.get(strongest.image);
+  const layout = own.every((row) => row.status === "failed") ? undefined : layoutOf(own[0]);
+  const list = hasSlices ? own : ranked;
+  const open = (slice) => openViewer(list, (hasSlices && own[slice]) || strongest);
+  const name = button("plain", () => open(), own[0].image);
+  const about = element("div", "name", name, element("small", "", volumeCounts(own, layout)));
+  return element("li", "", about, layout ? strip(layout, [], open) : element("small", "name", own[0].error ?? ""));
+}
+
+function showVolumes(isPrinting) {
+  const ranked = byEvidence(volumes.map((own) => byEvidence(own)[0]));
+  const shown = isPrinting || showsAllVolumes ? ranked : ranked.slice(0, FIRST_VOLUMES);
+  fill(byId("volumes"), shown.map((row) => volumeLine(row, ranked)));
+  byId("more-volumes").textContent = showsAllVolumes ? "Show fewer" : `Show all ${whole(volumes.length)} volumes`;
+}
+
+function setUpVolumes() {
+  byId("volumes-section").hidden = !volumes.length;
+  byId("more-volumes").hidden = volumes.length <= FIRST_VOLUMES;
+  byId("more-volumes").onclick = () => {
+    showsAllVolumes = !showsAllVolumes;
+    showVolumes(false);
+  };
+}

@@ -72,8 +72,8 @@ class RowPrinter:
 def _selective(row: Row) -> str:
     if row["pvalue"] is None:
         return ""
-    text = format_pvalue(row["log_pvalue"]) if "log_pvalue" in row else f"{row['pvalue']:.4g}"
-    return f"≤{text}" if row["status"] == "incomplete" else text
+    text = format_pvalue(row["pvalue"])
+    return f"≤{text.removeprefix('<')}" if row["status"] == "incomplete" else text
 
 
 def _extras(row: Row) -> str:

@@ -1,159 +1,131 @@
-"""`result.plot()`: the scan with its region, and the null distribution behind each p-value."""
+"""The figures of `Result.plot` and `LesionResults.plot`."""
 
-from __future__ import annotations
-
-import math
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, SubFigure
 
-from roitest.arrays import Floats, Interval
-from roitest.drawing.views import NOT_SIGNIFICANT, SIGNIFICANT, outline, runs, view_of, window
-from roitest.drawing.wording import naive_text, selective_text, why_untested
+from roitest.arrays import Floats, Indices
+from roitest.drawing.densities import NullPlots
+from roitest.drawing.evidence import draw_bound
+from roitest.drawing.scans import draw_numbered, draw_scan
+from roitest.drawing.views import colour_of, pixels_by_label, view_of
+from roitest.drawing.wording import (
+    is_from_bound,
+    naive_text,
+    pvalue_text,
+    selective_text,
+    verdict_of,
+    why_untested,
+)
 from roitest.findings import Finding
-from roitest.stats.pvalues import Question
 
-Number = TypeVar("Number", float, Floats)
+Canvas = Figure | SubFigure
 
-_SET_COLOUR = "#cfe8c9"
-# The close view leaves out densities below exp(-7) of the highest.
-_LOG_DENSITY_RANGE = 7.0
+_MOST_LISTED = 15
 
 
 def plot_result(
     result: Finding,
-    *,
-    title: str | None = None,
-    alpha: float = 0.05,
-    figure: Figure | SubFigure | None = None,
-) -> Figure | SubFigure:
-    """Draw the scan with the region's outline, beside the naive and the selective null density.
-
-    Args:
-        title: Stands above the scan.
-        alpha: The outline is orange if the selective p-value is at most this, and blue otherwise.
-        figure: A figure or subfigure to draw in. By default, a new pyplot figure.
-    """
+    noise_limit: Callable[[], float],
+    title: str | None,
+    alpha: float,
+    figure: Canvas | None,
+) -> Canvas:
+    """`noise_limit` is as for `draw_bound`. It may be slow, so it is called only if it is shown."""
     is_tested = result.status != "no_region"
     if figure is None:
         figure = plt.figure(figsize=(9.5 if is_tested else 4.5, 4), layout="constrained")
-    colour = SIGNIFICANT if result.pvalue <= alpha else NOT_SIGNIFICANT
-    if is_tested:
-        # If noise was added, the naive p-value is about another statistic.
-        mosaic = "AB\nAC" if result.seed is None else "AC"
-        panels = figure.subplot_mosaic(mosaic, width_ratios=(2, 3))
-        scan = panels["A"]
-        _NullPlots(result).draw(panels.get("B"), panels["C"], colour)
-    else:
-        scan = figure.subplots()
-    _draw_scan(scan, result, colour)
-    scan.set_title(title or "", parse_math=False)
+    colour = colour_of(verdict_of(result, result.pvalue, alpha))
+    # If noise was added, the naive p-value is about another statistic, and gets no panel.
+    has_naive = result.search is not None and not is_from_bound(result)
+    mosaic = "AB\nAC" if has_naive else "AC" if is_tested else "A"
+    panels = figure.subplot_mosaic(mosaic, width_ratios=(2, 3) if is_tested else None)
+    if is_from_bound(result):
+        draw_bound(panels["C"], result, noise_limit(), alpha, colour)
+    elif is_tested:
+        NullPlots(result).draw(panels.get("B"), panels["C"], colour)
+    grey, region, caption = view_of(result.image, result.region)
+    draw_scan(panels["A"], grey, pixels_by_label(region), [colour])
+    panels["A"].set_xlabel("\n".join(filter(None, (_outcome(result), caption))))
+    panels["A"].set_title(title or "", parse_math=False)
     return figure
 
 
-def _draw_scan(axes: Axes, result: Finding, colour: str) -> None:
-    grey, region, caption = view_of(result.image, result.region)
-    if grey.ndim == 1:
-        axes.plot(grey, color="0.25", linewidth=1)
-        for _, start, stop in runs(region[None]):
-            axes.axvspan(start - 0.5, stop - 0.5, color=colour, alpha=0.3, linewidth=0)
+def _outcome(result: Finding) -> str:
+    if result.status == "no_region":
+        return f"No region to test: {why_untested(result)}"
+    return f"selective p {selective_text(result)}\nnaive p {naive_text(result)}"
+
+
+def plot_lesions(
+    image: Floats,
+    labels: Indices,
+    lesions: Sequence[Finding],
+    holm: Sequence[float] | None,
+    title: str | None,
+    alpha: float,
+    figure: Canvas | None,
+) -> Canvas:
+    """Verdicts go by the `holm` p-values, if there are any."""
+    pvalues = holm or [lesion.pvalue for lesion in lesions]
+    verdicts = [verdict_of(each, p, alpha) for each, p in zip(lesions, pvalues, strict=True)]
+    colours = list(map(colour_of, verdicts))
+    is_volume = labels.ndim == 3 and min(labels.shape) > 1
+    if figure is None:
+        figure = plt.figure(figsize=(14 if is_volume else 9, 4), layout="constrained")
+    widths = [1, 1, 1, 1.4] if is_volume else [1, 1.1]
+    *pictures, table = np.ravel(figure.subplots(1, len(widths), width_ratios=widths))
+    if is_volume:
+        _draw_projections(pictures, image, labels, colours)
     else:
-        low, high = window(grey)
-        axes.imshow(grey, cmap="gray", vmin=low, vmax=high, interpolation="nearest")
-        edges = np.reshape(outline(region), (-1, 2, 2)) - 0.5
-        lines = LineCollection(list(edges), colors=colour, linewidths=1.8, capstyle="projecting")
-        axes.add_collection(lines, autolim=False)
-        axes.set(xticks=[], yticks=[])
-    verdict = (
-        f"No region to test: {why_untested(result)}"
-        if result.status == "no_region"
-        else f"selective p {selective_text(result)}\nnaive p {naive_text(result)}"
-    )
-    axes.set_xlabel("\n".join(filter(None, (verdict, caption))))
+        grey, shown, caption = view_of(image, labels)
+        draw_numbered(pictures[0], grey, pixels_by_label(shown), colours)
+        pictures[0].set_xlabel(caption)
+    heading = "p" if holm is None else "Holm p"
+    lines = [
+        (str(index + 1), f"{lesion.region_size:,}", pvalue_text(lesion, pvalues[index]), verdict)
+        for index, (lesion, verdict) in enumerate(zip(lesions, verdicts, strict=True))
+    ]
+    _draw_list(table, ("lesion", "pixels", heading, "verdict"), lines, pvalues, alpha)
+    if title:
+        figure.suptitle(title, parse_math=False)
+    return figure
 
 
-class _NullPlots:
-    """Works in standard errors from the null value, and draws in the statistic's units."""
-
-    def __init__(self, result: Finding) -> None:
-        self._result = result
-        self._centre = result.null_value
-        self._statistic = (result.statistic - self._centre) / result.standard_error
-        self._question = Question(self._statistic, result.alternative)  # type: ignore[arg-type]
-        self._inside = self._standardised(result.truncation)
-        self._undecided = self._standardised(result.undecided)
-
-    def draw(self, naive: Axes | None, selective: Axes, colour: str) -> None:
-        result, t = self._result, self._statistic
-        if naive is not None:
-            self._panel(naive, [(-math.inf, math.inf)], (min(-4, t), max(4, t)), "0.6")
-            naive.set_title(f"Ignoring the selection: p {naive_text(result)}", loc="left", size=10)
-        self._panel(selective, self._inside, self._close_view(), colour)
-        selective.set_title(
-            f"Given the selection: p {selective_text(result)}", loc="left", size=10, weight="bold"
-        )
-        selective.set_xlabel("statistic")
-        legend = {
-            label: handle
-            for axes in filter(None, (naive, selective))
-            for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-        }
-        selective.legend(
-            legend.values(), legend.keys(), fontsize=8, frameon=False, ncols=len(legend),
-            loc="upper center", bbox_to_anchor=(0.5, -0.16 if naive is None else -0.36),
-        )  # fmt: skip
-
-    def _panel(self, axes: Axes, support: list[Interval], view: Interval, colour: str) -> None:
-        margin = 0.06 * (view[1] - view[0])
-        view = (view[0] - margin, view[1] + margin)
-        is_truncated = self._inside != [(-math.inf, math.inf)]
-        for low, high in _clipped(self._inside if is_truncated else [], view):
-            span = self._in_units(low), self._in_units(high)
-            axes.axvspan(
-                *span, color=_SET_COLOUR, linewidth=1.5, zorder=0, label="Z: gives the same region"
-            )
-        for low, high in _clipped(self._undecided, view):
-            span = self._in_units(low), self._in_units(high)
-            axes.axvspan(*span, color="0.95", linewidth=0, zorder=-1, label="not searched")
-        peak = _nearest_to_zero(support)
-        for interval in _clipped(support, view):
-            for low, high in self._question.split(*interval):
-                # The second grid resolves the peak where the statistic is very far out.
-                near = np.clip(np.linspace(-5, 5, 200) + np.clip(0, low, high), low, high)
-                z = np.union1d(np.linspace(low, high, 200), near)
-                x, density = self._in_units(z), np.exp((peak - z) * (peak + z) / 2)
-                axes.plot(x, density, color="0.2", linewidth=1.2)
-                if self._question.is_extreme(low, high):
-                    axes.fill_between(x, density, color=colour, linewidth=0, label="p-value")
-        axes.axvline(self._result.statistic, color="black", linestyle="--", label="observed")
-        axes.set_xlim(self._in_units(view[0]), self._in_units(view[1]))
-        axes.set(ylim=(0, 1.08), yticks=[], ylabel="null density")
-        axes.ticklabel_format(axis="x", useOffset=False)
-        axes.spines[["top", "right"]].set_visible(False)
-
-    def _close_view(self) -> Interval:
-        """Holds the statistic and nearly all of the truncated distribution."""
-        t = self._statistic
-        reach = math.sqrt(_nearest_to_zero(self._inside) ** 2 + 2 * _LOG_DENSITY_RANGE)
-        ends = [t, *(end for piece in _clipped(self._inside, (-reach, reach)) for end in piece)]
-        return (min(ends), max(ends)) if max(ends) - min(ends) > 1e-9 else (t - 1, t + 1)
-
-    def _standardised(self, intervals: Floats) -> list[Interval]:
-        scaled = (intervals - self._centre) / self._result.standard_error
-        return [(low, high) for low, high in scaled.tolist()]
-
-    def _in_units(self, z: Number) -> Number:
-        return self._centre + z * self._result.standard_error
+def _draw_projections(
+    panels: Sequence[Axes], image: Floats, labels: Indices, colours: Sequence[str]
+) -> None:
+    """No one slice holds every lesion, so each panel looks through the whole volume."""
+    grey, voxels = image.mean(axis=0), pixels_by_label(labels)
+    for axis, panel in enumerate(panels):
+        shadows = {number: (*at[:axis], *at[axis + 1 :]) for number, at in voxels.items()}
+        draw_numbered(panel, grey.max(axis=axis), shadows, colours)
+        panel.set_xlabel(f"the greatest value along axis {axis}")
 
 
-def _clipped(intervals: list[Interval], view: Interval) -> list[Interval]:
-    pieces = ((max(low, view[0]), min(high, view[1])) for low, high in intervals)
-    return [(low, high) for low, high in pieces if low < high]
-
-
-def _nearest_to_zero(intervals: list[Interval]) -> float:
-    return min((max(low, -high, 0.0) for low, high in intervals), default=0.0)
+def _draw_list(
+    axes: Axes,
+    headings: Sequence[str],
+    lines: Sequence[Sequence[str]],
+    pvalues: Sequence[float],
+    alpha: float,
+) -> None:
+    """Each line ends with its verdict. Of too many, those with the least p-values are listed."""
+    axes.set_axis_off()
+    found = sum(p <= alpha for p in pvalues)
+    title = f"Significant at {alpha:g}: {found} of {len(lines)}" if lines else "No lesion to test"
+    axes.set_title(title, loc="left", size=10, weight="bold")
+    listed = sorted(np.argsort(pvalues, kind="stable")[:_MOST_LISTED].tolist())
+    shown = [headings, *(lines[index] for index in listed)] if lines else []
+    heights = 1 - np.arange(1, _MOST_LISTED + 3) / (_MOST_LISTED + 2)
+    for y, (*numbers, verdict) in zip(heights, shown, strict=False):
+        for x, text in zip((0.11, 0.32, 0.6), numbers, strict=True):
+            axes.text(x, y, text, ha="right")
+        if y < heights[0]:
+            axes.plot(0.66, y + 0.013, "s", color=colour_of(verdict), scalex=False, scaley=False)
+        axes.text(0.69, y, verdict)
+    if len(lines) > len(listed):
+        axes.text(0, heights[-1], f"and {len(lines) - len(listed):,} with p-values no smaller")

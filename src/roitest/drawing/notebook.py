@@ -1,4 +1,4 @@
-"""How results show in a notebook. Outlines are orange where p ≤ 0.05, and blue elsewhere."""
+"""How results show in a notebook. Outlines are orange where p ≤ 0.05."""
 
 from __future__ import annotations
 
@@ -7,27 +7,32 @@ from html import escape
 
 from roitest.arrays import Indices
 from roitest.drawing.previews import preview
-from roitest.drawing.views import NOT_SIGNIFICANT, SIGNIFICANT
-from roitest.drawing.wording import lesion_table, result_rows
+from roitest.drawing.views import colour_of
+from roitest.drawing.wording import lesion_table, origin_of, result_rows, verdict_of
 from roitest.findings import Finding
+
+_LEVEL = 0.05
 
 
 def result_html(result: Finding) -> str:
-    rows = [*result_rows(result).items(), *(("note", note) for note in result.notes)]
-    return _beside(preview(result.image, result.region), [result.pvalue], rows)
+    rows = list(result_rows(result).items())
+    rows += [("p-value from", origin)] if (origin := origin_of(result)) else []
+    rows += [("note", note) for note in result.notes]
+    verdict = verdict_of(result, result.pvalue, _LEVEL)
+    return _beside(preview(result.image, result.region), [verdict], rows)
 
 
 def lesions_html(lesions: Sequence[Finding], holm: list[float] | None, labels: Indices) -> str:
     if not lesions:
         return "<p>No lesion to test.</p>"
     pvalues = holm or [lesion.pvalue for lesion in lesions]
-    return _beside(preview(lesions[0].image, labels), pvalues, lesion_table(lesions, holm))
+    verdicts = [verdict_of(each, p, _LEVEL) for each, p in zip(lesions, pvalues, strict=True)]
+    return _beside(preview(lesions[0].image, labels), verdicts, lesion_table(lesions, holm))
 
 
-def _beside(picture: str, pvalues: Iterable[float], rows: Iterable[Sequence[str]]) -> str:
-    for label, pvalue in enumerate(pvalues, start=1):
-        colour = SIGNIFICANT if pvalue <= 0.05 else NOT_SIGNIFICANT
-        picture = picture.replace(f'data-label="{label}"', f'stroke="{colour}"')
+def _beside(picture: str, verdicts: Iterable[str], rows: Iterable[Sequence[str]]) -> str:
+    for label, verdict in enumerate(verdicts, start=1):
+        picture = picture.replace(f'data-label="{label}"', f'stroke="{colour_of(verdict)}"')
     cell = '<td style="text-align:left;padding:0.2em 0.6em;max-width:32em">{}</td>'
     table = "".join(
         f"<tr>{''.join(cell.format(escape(text)) for text in row)}</tr>" for row in rows

@@ -6,8 +6,12 @@ import numpy as np
 
 from roitest.arrays import Array, Floats, Interval
 
-SIGNIFICANT, NOT_SIGNIFICANT = "#e8590c", "#1c9ed8"
-"""Orange and blue, which colour-blind readers can tell apart too."""
+SIGNIFICANT, NOT_SIGNIFICANT, UNDECIDED = "#e8590c", "#1c9ed8", "#e599f7"
+"""Orange, blue and a pale violet. The first two stay apart for colour-blind readers."""
+
+
+def colour_of(verdict: str) -> str:
+    return {"significant": SIGNIFICANT, "not significant": NOT_SIGNIFICANT}.get(verdict, UNDECIDED)
 
 
 class View(NamedTuple):

@@ -10,22 +10,67 @@ if TYPE_CHECKING:  # the command prints its help without NumPy
     from roitest.findings import Finding
 
 
-def format_pvalue(log_pvalue: float) -> str:
-    """Four digits, even below the smallest float."""
-    if log_pvalue > -700 or not math.isfinite(log_pvalue):
-        return f"{math.exp(log_pvalue):.4g}"
-    exponent, fraction = divmod(log_pvalue / math.log(10), 1)
-    return f"{10**fraction:.4g}e{exponent:.0f}"
+_LEAST_PVALUE = 1e-300
+
+
+def format_pvalue(pvalue: float, digits: int = 4) -> str:
+    return f"<{_LEAST_PVALUE}" if pvalue < _LEAST_PVALUE else f"{pvalue:.{digits}g}"
+
+
+def _in_words(pvalue: float) -> str:
+    return format_pvalue(pvalue).replace("<", "below ")
+
+
+def _related(pvalue: float, relation: str = "=", digits: int = 4) -> str:
+    """Such as "= 0.02"."""
+    text = format_pvalue(pvalue, digits)
+    return text.replace("<", "< ") if pvalue < _LEAST_PVALUE else f"{relation} {text}"
+
+
+def _relation(result: Finding) -> str:
+    return "≤" if result.status == "incomplete" else "="
 
 
 def selective_text(result: Finding) -> str:
-    """With its relation, such as "= 0.02"."""
-    relation = "≤" if result.status == "incomplete" else "="
-    return f"{relation} {format_pvalue(result.log_pvalue)}{' (approximate)' * result.approximate}"
+    return _related(result.pvalue, _relation(result)) + " (approximate)" * result.approximate
 
 
-def naive_text(result: Finding, digits: int = 2) -> str:
-    return f"= {result.naive_pvalue:.{digits}g}" if result.naive_pvalue else "< 1e-300"
+def naive_text(result: Finding) -> str:
+    return _related(result.naive_pvalue, digits=2)
+
+
+def conditional_text(result: Finding) -> str:
+    if result.connected_pvalue is None:
+        return f"Given the selection: p {selective_text(result)}"
+    part, share = _related(result.connected_pvalue, _relation(result)), result.unconditional_share
+    return f"Given the selection: p {part}, with {1 - share:.0%} of the level"
+
+
+def pvalue_text(result: Finding, pvalue: float) -> str:
+    """For a column of p-values, corrected or not."""
+    relation = "≈" if result.approximate and result.status == "ok" else _relation(result)
+    return "" if math.isnan(pvalue) else _related(pvalue, relation, 3).removeprefix("= ")
+
+
+def verdict_of(result: Finding, pvalue: float, alpha: float) -> str:
+    others = {"ok": "not significant", "incomplete": "incomplete", "no_region": "not tested"}
+    return "significant" if pvalue <= alpha else others[result.status]
+
+
+def is_from_bound(result: Finding) -> bool:
+    """Whether the bound for all regions at once gave the p-value."""
+    from roitest.stats.multiplicity import parts_of
+
+    parts = parts_of(vars(result))
+    return result.simultaneous_pvalue is not None and parts.unconditional < parts.conditional
+
+
+def origin_of(result: Finding) -> str | None:
+    """Of the p-value, if the method leaves a choice."""
+    if is_from_bound(result):
+        return "the bound on noise for all regions at once"
+    origins = {"engine": "proven", "lattice": "sampled on a lattice"}
+    return result.search and f"the values that give the same region, {origins[result.search]}"
 
 
 def why_untested(result: Finding) -> str:
@@ -50,11 +95,12 @@ def result_rows(result: Finding) -> dict[str, str]:
             }
             | shared_rows(result)
         )
-    naive = naive_text(result, 4).removeprefix("= ").replace("<", "below")
     rows["mean difference"] = f"{result.statistic:.4g} (standard error {result.standard_error:.4g})"
     if result.null_value:
         rows["under the null"] = f"{result.null_value:.4g}"
-    rows["naive p-value"] = f"{naive} (not valid: it ignores the selection)"
+    rows["naive p-value"] = (
+        f"{_in_words(result.naive_pvalue)} (not valid: it ignores the selection)"
+    )
     if result.permutation_pvalue is not None:
         rows["permutation"] = f"{result.permutation_pvalue:.4g} (not valid: for comparison only)"
     return rows | {"selective p-value": _selective(result)} | shared_rows(result)
@@ -83,7 +129,7 @@ def lesion_table(lesions: Sequence[Finding], holm: Sequence[float] | None) -> li
         centre = ",".join(f"{place:.0f}" for place in lesion.centre_voxel or ())
         numbers = [f"{lesion.score if has_controls else lesion.statistic:.4g}", _selective(lesion)]
         numbers += [f"{lesion.pvalue_given_region:.4g}"] if has_controls else []
-        numbers += [f"{holm[index]:.4g}"] if holm else []
+        numbers += [_in_words(holm[index])] if holm else []
         cells = ["nothing to compare"] if lesion.status == "no_region" else numbers
         table.append([str(index + 1), *sizes, centre, *cells])
     return table
@@ -94,7 +140,7 @@ def _volume(cubic_millimetres: float) -> str:
 
 
 def _selective(result: Finding) -> str:
-    text = format_pvalue(result.log_pvalue)
-    if result.status == "incomplete":
+    text = _in_words(result.pvalue)
+    if result.status == "incomplete" and result.pvalue >= _LEAST_PVALUE:
         text = f"at most {text} (incomplete; at least {result.pvalue_bounds[0]:.4g})"
     return f"{text} (approximate)" if result.approximate else text

@@ -36,6 +36,9 @@ class Effect(Protocol):
 
     def median(self) -> float: ...
 
+    def noise_limit(self, level: float) -> float:
+        """The distance from the null value past which a bound for all regions rejects, or NaN."""
+
 
 @dataclass(frozen=True, eq=False)
 class ConditionalEffect:
@@ -50,6 +53,9 @@ class ConditionalEffect:
         limits = Limit(self.statistic, "greater", tail), Limit(self.statistic, "less", tail)
         (low, high), is_settled = self._solve(limits)
         return (low, high), is_settled
+
+    def noise_limit(self, level: float) -> float:
+        return math.nan
 
     def median(self) -> float:
         (mean,), is_settled = self._solve((Limit(self.statistic, "greater", 0.5),))

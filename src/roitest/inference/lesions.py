@@ -10,6 +10,7 @@ import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.inference.result import Result, plain
+from roitest.requirements import require_share
 from roitest.stats.multiplicity import holm_in_parts, parts_of
 
 
@@ -51,11 +52,24 @@ class LesionResults:
         adjusted = ", ".join(f"{p:.4g}" for p in self.adjusted_pvalues)
         return f"LesionResults(sizes={sizes}, adjusted_pvalues=[{adjusted}])"
 
+    def plot(self, *, title: str | None = None, alpha: float = 0.05, figure: Any = None) -> Any:
+        """A matplotlib figure: the scan with its lesions numbered, beside their verdicts.
+
+        The keywords are those of `Result.plot`. Verdicts go by `adjusted_pvalues`.
+        """
+        from roitest.drawing.figures import plot_lesions
+
+        require_share("alpha", alpha)
+        holm = self._holm()
+        return plot_lesions(self.image, self.labels, self.lesions, holm, title, alpha, figure)
+
     def _repr_html_(self) -> str:
         from roitest.drawing.notebook import lesions_html
 
-        holm = self.adjusted_pvalues.tolist() if self.correction == "holm" else None
-        return lesions_html(self.lesions, holm, self.labels)
+        return lesions_html(self.lesions, self._holm(), self.labels)
+
+    def _holm(self) -> list[float] | None:
+        return self.adjusted_pvalues.tolist() if self.correction == "holm" else None
 
     def to_dict(self, confidence_level: float | None = None) -> dict[str, Any]:
         """Plain values for strict JSON, as in `Result.to_dict`."""

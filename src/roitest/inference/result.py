@@ -50,11 +50,21 @@ class Result(Finding):
         """The statistic's mean, with the selection allowed for; NaN if its search is cut short."""
         return math.nan if self._effect is None else self._effect.median() * self.standard_error
 
-    def plot(self, **keywords: Any) -> Any:
-        """A matplotlib figure of the region and the test. See `drawing.figures.plot_result`."""
+    def plot(self, *, title: str | None = None, alpha: float = 0.05, figure: Any = None) -> Any:
+        """A matplotlib figure: the scan with the region's outline, beside what gave the p-value.
+
+        Args:
+            title: Stands above the scan.
+            alpha: The outline is orange if the p-value is at most this.
+            figure: A figure or subfigure to draw in. By default, a new pyplot figure.
+        """
         from roitest.drawing.figures import plot_result
 
-        return plot_result(self, **keywords)
+        def noise_limit() -> float:
+            return math.nan if self._effect is None else self._effect.noise_limit(alpha)
+
+        require_share("alpha", alpha)
+        return plot_result(self, noise_limit, title, alpha, figure)
 
     def _repr_html_(self) -> str:
         from roitest.drawing.notebook import result_html

@@ -100,6 +100,9 @@ class HybridEffect:
                 low, high = max(low, least), min(high, most)
         return (low, high), True
 
+    def noise_limit(self, level: float) -> float:
+        return self.simultaneous.noise_limit(SHARE * level)
+
     def median(self) -> float:
         """Moved into the 95% interval, if it lies outside."""
         median = math.nan if self.connected is None else self.connected.median()

@@ -60,6 +60,9 @@ class OutlineEffect:
         reach = self.allowance + margin(2 * tail)
         return (self.statistic - reach, self.statistic + reach), True
 
+    def noise_limit(self, level: float) -> float:
+        return max(self.allowance + margin(level), self.least)
+
     def median(self) -> float:
         """Nothing says how much of the statistic the selection made, so this is the centre."""
         return self.statistic

@@ -16,9 +16,9 @@ from PIL import Image
 import roitest
 from roitest import demo
 from roitest.drawing.outlines import number_places
-from roitest.drawing.planes import steps_of
 from roitest.drawing.previews import pictures
 from roitest.drawing.views import NOT_SIGNIFICANT, SIGNIFICANT, outline
+from roitest.grids import Grid
 
 # A real lesion, in the noise in which the network marks a false one.
 TWO_LESIONS = demo.noise_image() + 2.5 * demo.disc((8, 8), 3)
@@ -93,6 +93,21 @@ def test_at_the_level_of_its_pvalue_the_statistic_just_reaches_the_drawn_bound(m
     assert naive < limit
 
 
+def test_against_controls_the_scan_lies_on_the_curve_of_their_scores(model):
+    clear = [demo.anatomy_image(patient) for patient in range(20)] + [demo.noise_image() - 3] * 2
+    controls = roitest.fit_controls(model, clear, groups=[*range(20), 0, 0])
+    result = roitest.region_test(model, demo.anatomy_image(77), controls=controls)
+    scan, ranks = result.plot(figure=Figure()).axes
+    curve, no_region, tail = ranks.patches
+    ((place, score),) = ranks.lines[0].get_xydata()
+    heights, edges, _ = curve.get_data()
+    step = np.abs(edges - place).argmin()
+    assert heights[step - 1] < score == result.score < heights[step]
+    assert no_region.get_width() == pytest.approx(2 / 3)
+    assert tail.get_width() / np.ptp(ranks.get_xlim()) == pytest.approx(result.pvalue)
+    assert "nan" not in scan.get_xlabel() + re.sub("<svg.*</svg>", "", result._repr_html_())
+
+
 def test_a_pvalue_below_every_float_is_shown_as_a_bound(model):
     result = roitest.region_test(model, demo.noise_image() + 60 * demo.disc((9, 9), 5), sigma=1)
     assert result.log_pvalue < -10_000
@@ -120,7 +135,12 @@ def test_each_lesion_is_numbered_and_coloured_where_it_lies(tmp_path, shape):
     assert len(panels) == (3 if len(shape) == 3 else 1)
     for panel in panels:
         drawn = [
-            (text.get_text(), text.xy[0], to_hex(lines.get_color()), np.min(lines.get_segments()))
+            (
+                text.get_text(),
+                text.get_position()[0],
+                to_hex(lines.get_color()),
+                np.min(lines.get_segments()),
+            )
             for text, lines in zip(panel.texts, panel.collections, strict=True)
         ]
         assert drawn == [("1", 2.5, NOT_SIGNIFICANT, 0.5), ("2", 7, SIGNIFICANT, 5.5)]
@@ -157,9 +177,9 @@ def test_a_volume_is_shown_as_radiologists_view_it_however_it_is_stored(codes):
     )
     scan = nibabel.Nifti1Image(values, np.diag([1.0, 1, 3, 1])).as_reoriented(turn)
     stored = scan.get_fdata()
-    steps = steps_of(scan.affine, stored.shape, stored.shape)
+    grid = Grid(stored.shape, scan.affine)
     found = {}
-    for svg in pictures(stored[None], stored > 0, steps=steps).splitlines()[1:]:
+    for svg in pictures(stored[None], stored > 0, grid).splitlines()[1:]:
         root = ElementTree.fromstring(svg)
         place = np.argwhere(decoded(svg) > 128).tolist()
         found[root.findtext("title").split()[0]] = (

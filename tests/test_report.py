@@ -110,6 +110,14 @@ def visit(page, out, choices=""):
     page.goto(f"{(out / 'report.html').as_uri()}#{choices}")
 
 
+def show_rows(page, rows, like, folder, preview, choices=""):
+    """Made-up rows, with the record of the output folder `like`."""
+    add_corrections(rows)
+    cohort = roitest.Cohort(rows, roitest.load_cohort(like).record)
+    (folder / "report.html").write_bytes(b"".join(report_page(cohort, [preview] * len(rows), "")))
+    visit(page, folder, choices)
+
+
 def table_of(path):
     with path.open(encoding="utf-8") as file:
         return list(csv.DictReader(file))
@@ -138,7 +146,7 @@ def test_paper_has_every_row_and_lesion_with_whole_numbers(page, lesions, tmp_pa
     visit(page, lesions, "search=s1")
     sheets = printed(page, tmp_path)
     text, rows = "\n".join(sheets), table_of(lesions / "lesions.csv")
-    listed = text[text.index("\nResults") :]
+    listed = text.partition("Results")[2]
     assert set(re.findall(r"s\d\d\.npy", listed)) == {f"s{n:02}.npy" for n in range(3, 60)}
     lines = re.findall(r"lesion \d+ +(?:not )?significant +(\S+) +(\S+)", listed)
     for column, name in enumerate(("adjusted_pvalue", "pvalue")):
@@ -339,6 +347,43 @@ def test_slices_are_counted_by_volume_and_a_broken_file_is_one_row(page, heads, 
         assert texts(page, "#stage text") == [table_of(out / "lesions.csv")[-1]["lesion"]]
 
 
+@pytest.mark.parametrize("has_lesions", [False, True])
+def test_against_few_controls_the_page_starts_uncorrected_and_says_why(page, tmp_path, has_lesions):
+    controls = roitest.fit_controls(
+        MODEL, list(map(demo.anatomy_image, range(24))), groups=range(24)
+    )
+    (tmp_path / "scans").mkdir()
+    np.save(tmp_path / "scans" / "ill.npy", demo.patient_image())
+    np.save(tmp_path / "scans" / "well.npy", demo.anatomy_image(77))
+    with pytest.warns(UserWarning, match="24 control"):
+        visit(page, out := run(tmp_path, controls=controls, lesions=has_lesions))
+    assert re.match("1 of 2 scans .* against controls .* without corr", page.inner_text("#summary"))
+    assert "no p-value is below 0.04: too high" in page.inner_text("#limit")
+    well = table_of(out / "results.csv")[1]
+    shown = texts(page, "#results tbody tr:last-child td")[2:5]
+    expected = [f"{float(well[name]):.3g}" for name in ("pvalue", "pvalue_given_region")]
+    assert shown == ["not significant", *expected]
+    assert re.findall("naive|Gaussian|Holm's|NaN|undefined", page.inner_text("body")) == []
+    page.select_option("#correction", "holm")
+    assert page.inner_text("#summary").startswith("None of 2 scans")
+    page.fill("#level", "0.01")
+    assert "nothing can be significant" in page.inner_text("#limit")
+
+
+def test_the_widest_table_fits_on_paper(page, lesions, tmp_path):
+    numbers = {"status": "ok", "approximate": True, "region_size": 1234567, "volume_mm3": 7654321}
+    numbers |= {"pvalue": 5.9e-197, "adjusted_pvalue": 6.9e-197, "statistic": -1.234e-12}
+    rows = [numbers | {"image": "a" * 200, "slice": 0, "lesions": [numbers | {"lesion": 1}]}]
+    rows += [{"image": "a" * 200, "slice": n, "status": "no_region"} for n in (1, 2, 3)]
+    for row in rows[1:]:
+        row |= {"pvalue": None, "region_size": 0, "lesions": []}
+    show_rows(page, rows, lesions, tmp_path, "", "correction=holm-lesions")
+    text = "".join(printed(page, tmp_path))
+    line = " ".join(re.search("lesion 1 .*", text)[0].split())
+    assert line.endswith("≈ 5.9e-197 ≈ 6.9e-197 ≈ 5.9e-197 -1.23e-12 1,234,567 7,654,321")
+    assert text.partition("Results")[2].partition("Methods")[0].count("no region") == 1
+
+
 def is_in_view(page, selector):
     box, window = page.locator(selector).first.bounding_box(), page.viewport_size
     return all(
@@ -417,14 +462,11 @@ def test_a_picture_that_an_earlier_release_stored_is_shown(page, tmp_path):
 
 
 def test_a_large_report_draws_one_page_at_a_time(page, lesions, tmp_path):
-    record = roitest.load_cohort(lesions).record
     row = {"status": "ok", "pvalue": 0.01, "region_size": 49}
     rows = [row | {"image": f"scan {i}", "statistic": i} for i in range(2000)]
-    add_corrections(rows)
-    previews = [pictures(demo.lesion_image()[None], demo.disc((14, 18), 4))] * len(rows)
-    pieces = report_page(roitest.Cohort(rows, record), previews, "")
-    (tmp_path / "report.html").write_bytes(b"".join(pieces))
-    visit(page, tmp_path)
+    show_rows(
+        page, rows, lesions, tmp_path, pictures(demo.lesion_image()[None], demo.disc((14, 18), 4))
+    )
     page.click("#sort-statistic", click_count=2)
     page.click("#next")
     assert names(page) == [f"scan {i}" for i in range(1949, 1899, -1)]

@@ -67,7 +67,7 @@ class Job:
     def _tested(self, sample: Sample) -> Tested:
         record = self.reader.record(sample)
         if is_blank(sample, record):
-            row = _BLANK | {"region_size": 0, "status": "no_region"}
+            row: Row = _BLANK | {"region_size": 0, "status": "no_region"}
             row["notes"] = ["The mask leaves nothing of this slice."]
             labels: Array = np.zeros(np.squeeze(np.asarray(record.mask)).shape, bool)
             image = np.zeros((1, *labels.shape))
@@ -78,15 +78,12 @@ class Job:
             labels = result.region if isinstance(result, Result) else result.labels
         if sample.fingerprint is None:
             return Tested(row)
-        from roitest.drawing.planes import steps_of
         from roitest.drawing.previews import pictures
 
         if self.analysis.spec.lesions is not None:
             labels = labels.astype(np.min_scalar_type(int(labels.max())))
-        scan = self.reader.scans(sample)[0]
-        steps = steps_of(scan.affine, scan.space, labels.shape)
-        order = [each["log_pvalue"] for each in row.get("lesions", ())]
-        return Tested(row, _packed(labels), pictures(image, labels, order, steps))
+        log_pvalues = [each["log_pvalue"] for each in row.get("lesions", ())]
+        return Tested(row, _packed(labels), pictures(image, labels, record.grid, log_pvalues))
 
 
 def row_of(result: Result | LesionResults, confidence_level: float | None) -> Row:

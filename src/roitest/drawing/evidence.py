@@ -1,5 +1,6 @@
 """The panels that explain a p-value which no truncated density gave."""
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from roitest.drawing.wording import selective_text
@@ -27,6 +28,26 @@ def draw_bound(axes: Axes, result: Finding, limit: float, alpha: float, colour: 
     axes.set(yticks=[], ylim=(2.5, -0.7), xlabel=f"standard errors {side} the null value")
     axes.margins(x=0.12)
     _finish(axes, f"For all regions at once: p {selective_text(result)}")
+
+
+def draw_controls(axes: Axes, result: Finding, colour: str) -> None:
+    """The clear scans in order of score. Unlike a histogram, it shows a rank among crowded ones."""
+    scores, weights = np.asarray(result.control_scores), np.asarray(result.control_weights)
+    order, patients = np.argsort(scores), float(weights.sum())
+    edges = np.r_[0, np.cumsum(weights[order])]
+    heights = np.where(np.isfinite(scores), scores, np.nan)[order]
+    axes.stairs(heights, edges, baseline=None, color="0.2", linewidth=1.5, label="clear scans")
+    if without := weights[scores == -np.inf].sum():
+        axes.axvspan(0, without, color="0.9", linewidth=0, label="no region")
+    # From the p-value, since equal scores are ranked by sizes that the result does not hold.
+    place = (patients + 1) * (1 - result.pvalue)
+    axes.axvspan(place, patients + 1, color=colour, alpha=0.3, linewidth=0, label="p-value")
+    axes.plot(place, np.float64(result.score), "o", color=colour, mec="black", label="this scan")
+    axes.set(xlim=(0, patients + 1), ylabel="score")
+    axes.set_xlabel("patients, each shared among their scans, from the weakest up")
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.legend(fontsize=8, frameon=False, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.16))
+    _finish(axes, f"Against {result.control_patients} control patients: p {selective_text(result)}")
 
 
 def _finish(axes: Axes, title: str) -> None:

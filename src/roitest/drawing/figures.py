@@ -9,9 +9,10 @@ from matplotlib.figure import Figure, SubFigure
 
 from roitest.arrays import Floats, Indices
 from roitest.drawing.densities import NullPlots
-from roitest.drawing.evidence import draw_bound
-from roitest.drawing.scans import draw_numbered, draw_scan
-from roitest.drawing.views import colour_of, pixels_by_label, view_of
+from roitest.drawing.evidence import draw_bound, draw_controls
+from roitest.drawing.planes import is_volume, main_plane, projections
+from roitest.drawing.scans import draw_plane
+from roitest.drawing.views import colour_of
 from roitest.drawing.wording import (
     is_from_bound,
     naive_text,
@@ -43,13 +44,14 @@ def plot_result(
     has_naive = result.search is not None and not is_from_bound(result)
     mosaic = "AB\nAC" if has_naive else "AC" if is_tested else "A"
     panels = figure.subplot_mosaic(mosaic, width_ratios=(2, 3) if is_tested else None)
-    if is_from_bound(result):
+    if result.control_scores is not None:
+        draw_controls(panels["C"], result, colour)
+    elif is_from_bound(result):
         draw_bound(panels["C"], result, noise_limit(), alpha, colour)
     elif is_tested:
         NullPlots(result).draw(panels.get("B"), panels["C"], colour)
-    grey, region, caption = view_of(result.image, result.region)
-    draw_scan(panels["A"], grey, pixels_by_label(region), [colour])
-    panels["A"].set_xlabel("\n".join(filter(None, (_outcome(result), caption))))
+    draw_plane(panels["A"], plane := main_plane(result.image, result.region, result.grid), [colour])
+    panels["A"].set_xlabel("\n".join(filter(None, (_outcome(result), plane.caption))))
     panels["A"].set_title(title or "", parse_math=False)
     return figure
 
@@ -57,6 +59,8 @@ def plot_result(
 def _outcome(result: Finding) -> str:
     if result.status == "no_region":
         return f"No region to test: {why_untested(result)}"
+    if result.pvalue_given_region is not None:
+        return f"p {selective_text(result)}\ngiven a region, p = {result.pvalue_given_region:.4g}"
     return f"selective p {selective_text(result)}\nnaive p {naive_text(result)}"
 
 
@@ -72,19 +76,18 @@ def plot_lesions(
     """Verdicts go by the `holm` p-values, if there are any."""
     pvalues = holm or [lesion.pvalue for lesion in lesions]
     verdicts = [verdict_of(each, p, alpha) for each, p in zip(lesions, pvalues, strict=True)]
-    colours = list(map(colour_of, verdicts))
-    is_volume = labels.ndim == 3 and min(labels.shape) > 1
+    grid = lesions[0].grid if lesions else None
+    planes = (
+        projections(image, labels, grid) if is_volume(labels) else [main_plane(image, labels, grid)]
+    )
     if figure is None:
-        figure = plt.figure(figsize=(14 if is_volume else 9, 4), layout="constrained")
-    widths = [1, 1, 1, 1.4] if is_volume else [1, 1.1]
-    *pictures, table = np.ravel(figure.subplots(1, len(widths), width_ratios=widths))
-    if is_volume:
-        _draw_projections(pictures, image, labels, colours)
-    else:
-        grey, shown, caption = view_of(image, labels)
-        draw_numbered(pictures[0], grey, pixels_by_label(shown), colours)
-        pictures[0].set_xlabel(caption)
-    heading = "p" if holm is None else "Holm p"
+        figure = plt.figure(figsize=(6.5 + 2.5 * len(planes), 4), layout="constrained")
+    widths = [1] * len(planes) + [1.4 if len(planes) > 1 else 1.1]
+    *panels, table = np.ravel(figure.subplots(1, len(widths), width_ratios=widths))
+    for panel, plane in zip(panels, planes, strict=True):
+        draw_plane(panel, plane, list(map(colour_of, verdicts)))
+    is_ranked = any(lesion.control_patients for lesion in lesions)
+    heading = "p" if holm is None or is_ranked else "Holm p"
     lines = [
         (str(index + 1), f"{lesion.region_size:,}", pvalue_text(lesion, pvalues[index]), verdict)
         for index, (lesion, verdict) in enumerate(zip(lesions, verdicts, strict=True))
@@ -93,17 +96,6 @@ def plot_lesions(
     if title:
         figure.suptitle(title, parse_math=False)
     return figure
-
-
-def _draw_projections(
-    panels: Sequence[Axes], image: Floats, labels: Indices, colours: Sequence[str]
-) -> None:
-    """No one slice holds every lesion, so each panel looks through the whole volume."""
-    grey, voxels = image.mean(axis=0), pixels_by_label(labels)
-    for axis, panel in enumerate(panels):
-        shadows = {number: (*at[:axis], *at[axis + 1 :]) for number, at in voxels.items()}
-        draw_numbered(panel, grey.max(axis=axis), shadows, colours)
-        panel.set_xlabel(f"the greatest value along axis {axis}")
 
 
 def _draw_list(

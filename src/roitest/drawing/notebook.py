@@ -19,7 +19,7 @@ def result_html(result: Finding) -> str:
     rows += [("p-value from", origin)] if (origin := origin_of(result)) else []
     rows += [("note", note) for note in result.notes]
     verdict = verdict_of(result, result.pvalue, _LEVEL)
-    return _beside(preview(result.image, result.region), [verdict], rows)
+    return _beside(preview(result.image, result.region, result.grid), [verdict], rows)
 
 
 def lesions_html(lesions: Sequence[Finding], holm: list[float] | None, labels: Indices) -> str:
@@ -27,7 +27,8 @@ def lesions_html(lesions: Sequence[Finding], holm: list[float] | None, labels: I
         return "<p>No lesion to test.</p>"
     pvalues = holm or [lesion.pvalue for lesion in lesions]
     verdicts = [verdict_of(each, p, _LEVEL) for each, p in zip(lesions, pvalues, strict=True)]
-    return _beside(preview(lesions[0].image, labels), verdicts, lesion_table(lesions, holm))
+    picture = preview(lesions[0].image, labels, lesions[0].grid)
+    return _beside(picture, verdicts, lesion_table(lesions, holm))
 
 
 def _beside(picture: str, verdicts: Iterable[str], rows: Iterable[Sequence[str]]) -> str:

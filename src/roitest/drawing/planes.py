@@ -1,4 +1,4 @@
-"""Cuts a scan into the flat pictures of a web page, upright and in proportion where it can."""
+"""Cuts a scan into flat pictures, upright and in proportion where it can."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from roitest.arrays import Array, Floats, Shape
 from roitest.drawing.views import view_of
+from roitest.grids import Grid
 
 _DIRECTIONS = "RAS"
 _ACROSS = ("sagittal", "coronal", "axial")
@@ -24,22 +25,42 @@ class Plane(NamedTuple):
     """Which sides of the patient are at the left and at the top, such as "RA", if that is known."""
 
 
-def steps_of(affine: Floats | None, space: Shape, tested: Shape) -> Floats | None:
+def steps_of(grid: Grid | None, tested: Shape) -> Floats | None:
     """3 × axes: the millimetres right, anterior and superior of a step along each long axis.
 
-    None unless the scan has a geometry, and its `space` has the long axes of what was `tested`.
+    None unless the scan has a geometry, and the long axes of what was `tested`.
     """
-    axes = [axis for axis, length in enumerate(space[:3]) if length > 1]
-    is_same = [space[axis] for axis in axes] == [length for length in tested if length > 1]
-    if affine is None or not is_same or len(axes) < 2:
+    if grid is None or grid.affine is None:
         return None
-    steps = affine[:3, axes]
-    return steps if np.isfinite(steps).all() and steps.any(axis=0).all() else None
+    axes = [axis for axis, length in enumerate(grid.space[:3]) if length > 1]
+    is_same = [grid.space[axis] for axis in axes] == [length for length in tested if length > 1]
+    steps = grid.affine[:3, axes]
+    is_valid = np.isfinite(steps).all() and steps.any(axis=0).all()
+    return steps if is_same and is_valid and len(axes) > 1 else None
 
 
-def whole_plane(image: Floats, labels: Array, steps: Floats | None) -> Plane:
+def is_volume(labels: Array) -> bool:
+    return labels.ndim == 3 and min(labels.shape) > 1
+
+
+def main_plane(image: Floats, labels: Array, grid: Grid | None) -> Plane:
+    """The whole image or, of a volume, the slice that holds most of its regions."""
+    steps = steps_of(grid, labels.shape)
+    if is_volume(labels):
+        middle = [np.array([length // 2]) for length in labels.shape]
+        return three_planes(image, labels, labels.nonzero() if labels.any() else middle, steps)[0]
     plane = Plane(*view_of(image, labels))
-    return _upright(plane, steps) if labels.ndim == 2 and steps is not None else plane
+    return _upright(plane, steps) if steps is not None and steps.shape[1] == 2 else plane
+
+
+def projections(image: Floats, labels: Array, grid: Grid | None) -> list[Plane]:
+    """A look through the volume along each axis. Later lesions, the smaller, lie in front."""
+    grey, steps = image.mean(axis=0), steps_of(grid, labels.shape)
+    planes = (
+        Plane(grey.max(axis=axis), labels.max(axis=axis), f"maximum along axis {axis}")
+        for axis in range(3)
+    )
+    return [_across(axis, plane, steps) for axis, plane in enumerate(planes)]
 
 
 def main_axis(shape: Sequence[int], steps: Floats | None) -> int:
@@ -72,12 +93,15 @@ def three_planes(
         shown = ", ".join(str(place) if each == axis else ":" for each in range(3))
         caption = f"slice [{shown}]{', close-up' * is_close_up}"
         plane = Plane(image[:, *index].mean(axis=0), labels[index], caption)
-        if steps is not None:
-            name = _ACROSS[np.abs(steps[:, axis]).argmax()]
-            plane = plane._replace(caption=f"{name} {caption}")
-            plane = _upright(plane, np.delete(steps, axis, axis=1))
-        planes.append(plane)
+        planes.append(_across(axis, plane, steps))
     return planes
+
+
+def _across(axis: int, plane: Plane, steps: Floats | None) -> Plane:
+    if steps is None:
+        return plane
+    named = plane._replace(caption=f"{_ACROSS[np.abs(steps[:, axis]).argmax()]} {plane.caption}")
+    return _upright(named, np.delete(steps, axis, axis=1))
 
 
 def _upright(plane: Plane, steps: Floats) -> Plane:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from roitest.arrays import Array, Floats, Interval
-from roitest.drawing.planes import Plane, main_axis, three_planes, whole_plane
+from roitest.drawing.planes import Plane, is_volume, main_axis, main_plane, steps_of, three_planes
 from roitest.drawing.svg import plane_svg
 from roitest.drawing.views import pixels_by_label, window
+from roitest.grids import Grid
 
 
 class _Size(NamedTuple):
@@ -29,27 +30,22 @@ _WHOLE_PLANE_LESIONS, _VOLUME_BYTES = 3, 700_000
 _LEAST_SIDE = 48
 
 
-def preview(image: Floats, labels: Array) -> str:
+def preview(image: Floats, labels: Array, grid: Grid | None) -> str:
     """One small SVG element."""
-    plane = whole_plane(image, labels, None)
+    plane = main_plane(image, labels, grid)
     return _fitted(plane, window(plane.grey), _SMALL)
 
 
 def pictures(
-    image: Floats, labels: Array, pvalues: Sequence[float | None] = (), steps: Floats | None = None
+    image: Floats, labels: Array, grid: Grid | None = None, pvalues: Sequence[float | None] = ()
 ) -> str:
     """SVG elements, one a line: a small one, then any that show a region in more detail.
 
-    Args:
-        pvalues: Of the lesions, or their logarithms. The least get a volume's planes first.
-        steps: The scan's geometry, from `steps_of`.
+    `pvalues` are the lesions', or their logarithms. The least get a volume's planes first.
     """
-    if labels.squeeze().ndim > 1:
-        labels = labels.squeeze()
-        image = image.reshape(-1, *labels.shape)
-    if labels.ndim == 3:
-        return "\n".join(_of_volume(image, labels, pvalues, steps))
-    plane = whole_plane(image, labels, steps)
+    if is_volume(labels):
+        return "\n".join(_of_volume(image, labels, grid, pvalues))
+    plane = main_plane(image, labels, grid)
     shades = window(plane.grey)
     small = _fitted(plane, shades, _SMALL)
     full = _fitted(plane, shades, _FULL) if labels.any() else small
@@ -57,13 +53,16 @@ def pictures(
 
 
 def _of_volume(
-    image: Floats, labels: Array, pvalues: Sequence[float | None], steps: Floats | None
+    image: Floats, labels: Array, grid: Grid | None, pvalues: Sequence[float | None]
 ) -> Iterator[str]:
-    voxels = pixels_by_label(labels)
+    voxels, steps = pixels_by_label(labels), steps_of(grid, labels.shape)
     keys = {label: math.inf if p is None else p for label, p in enumerate(pvalues, start=1)}
     ranking = sorted(voxels, key=lambda label: keys.get(label, math.inf))
-    middle = [np.array([length // 2]) for length in labels.shape]
-    first = three_planes(image, labels, voxels[ranking[0]] if voxels else middle, steps)[0]
+    first = (
+        three_planes(image, labels, voxels[ranking[0]], steps)[0]
+        if ranking
+        else main_plane(image, labels, grid)
+    )
     shades = window(first.grey)
     profile = _profile(voxels, labels.shape, main_axis(labels.shape, steps))
     yield _fitted(first, shades, _SMALL, f" data-profile='{profile}'")

@@ -1,59 +1,60 @@
-"""A scan in a figure, with its regions outlined."""
+"""A plane in a figure, with its regions outlined."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patheffects import withStroke
 
-from roitest.arrays import Array, Floats
-from roitest.drawing.outlines import Point, number_places, stretches_around, top_of
-from roitest.drawing.views import window
+from roitest.drawing.outlines import Stretch, number_places, stretches_around, top_of
+from roitest.drawing.planes import Plane
+from roitest.drawing.views import pixels_by_label, window
 
-Pixels = Sequence[Array]
-"""Their indices along each axis."""
+_ON_ANY_GREY: dict[str, Any] = {
+    "color": "white",
+    "path_effects": [withStroke(linewidth=2.5, foreground="black")],
+    "ha": "center",
+}
 
 
-def draw_scan(
-    axes: Axes, grey: Floats, regions: Mapping[int, Pixels], colours: Sequence[str]
-) -> list[Point]:
-    """Region n has `colours[n - 1]`. Returns the top of each, counted from the pixels' corner."""
-    outlines = {label: stretches_around(pixels) for label, pixels in regions.items()}
-    if grey.ndim == 1:
-        axes.plot(grey, color="0.25", linewidth=1)
+def draw_plane(axes: Axes, plane: Plane, colours: Sequence[str]) -> None:
+    """Label n has `colours[n - 1]`. Lesions, whose labels are not Booleans, are numbered."""
+    outlines = {n: stretches_around(pixels) for n, pixels in pixels_by_label(plane.labels).items()}
+    draw = _draw_signal if plane.grey.ndim == 1 else _draw_picture
+    draw(axes, plane, [(stretches, colours[n - 1]) for n, stretches in outlines.items()])
+    axes.set_xlabel(plane.caption)
+    if plane.labels.dtype != bool:
+        _draw_numbers(axes, plane, outlines)
+
+
+def _draw_signal(axes: Axes, plane: Plane, outlines: list[tuple[list[Stretch], str]]) -> None:
+    axes.plot(plane.grey, color="0.25", linewidth=1)
+    for stretches, colour in outlines:
+        for start, _, stop, _ in (each for each in stretches if each[1] == each[3] == 0):
+            axes.axvspan(start - 0.5, stop - 0.5, color=colour, alpha=0.3, linewidth=0)
+
+
+def _draw_picture(axes: Axes, plane: Plane, outlines: list[tuple[list[Stretch], str]]) -> None:
+    low, high = window(plane.grey)
+    axes.imshow(plane.grey, "gray", vmin=low, vmax=high, interpolation="nearest")
+    axes.set(xticks=[], yticks=[], aspect=plane.aspect)
+    for stretches, colour in outlines:
+        edges = list(np.reshape(stretches, (-1, 2, 2)) - 0.5)
+        lines = LineCollection(edges, colors=colour, linewidths=1.6, capstyle="projecting")
+        axes.add_collection(lines, autolim=False)
+    for side, place in zip(plane.sides, ((0.03, 0.5), (0.5, 0.96)), strict=False):
+        axes.text(*place, side, va="center", transform=axes.transAxes, **_ON_ANY_GREY)
+
+
+def _draw_numbers(axes: Axes, plane: Plane, outlines: Mapping[int, list[Stretch]]) -> None:
+    tops = [(x, y * plane.aspect) for x, y in map(top_of, outlines.values())]
+    if plane.grey.ndim == 1:
+        places = [(x - 0.5, plane.grey.max()) for x, _ in tops]
     else:
-        low, high = window(grey)
-        axes.imshow(grey, cmap="gray", vmin=low, vmax=high, interpolation="nearest")
-        axes.set(xticks=[], yticks=[])
-    for label, stretches in outlines.items():
-        colour = colours[label - 1]
-        if grey.ndim == 1:
-            for start, _, stop, _ in (each for each in stretches if each[1] == each[3] == 0):
-                axes.axvspan(start - 0.5, stop - 0.5, color=colour, alpha=0.3, linewidth=0)
-        else:
-            edges = list(np.reshape(stretches, (-1, 2, 2)) - 0.5)
-            lines = LineCollection(edges, colors=colour, linewidths=1.6, capstyle="projecting")
-            axes.add_collection(lines, autolim=False)
-    return list(map(top_of, outlines.values()))
-
-
-def draw_numbered(
-    axes: Axes, grey: Floats, lesions: Mapping[int, Pixels], colours: Sequence[str]
-) -> None:
-    tops = draw_scan(axes, grey, lesions, colours)
-    is_signal = grey.ndim == 1
-    places = tops if is_signal else number_places(tops, max(grey.shape) / 20, grey.shape[1])
-    for number, (x, y) in zip(lesions, places, strict=True):
-        axes.annotate(
-            str(number),
-            (x - 0.5, grey.max() if is_signal else y - 0.5),
-            (0, 1),
-            textcoords="offset points",
-            ha="center",
-            va="bottom",
-            color="white",
-            weight="bold",
-            path_effects=[withStroke(linewidth=2.5, foreground="black")],
-            annotation_clip=False,
-        )
+        rows, width = plane.grey.shape
+        apart = number_places(tops, max(rows * plane.aspect, width) / 20, width)
+        places = [(x - 0.5, y / plane.aspect - 0.5) for x, y in apart]
+    for number, place in zip(outlines, places, strict=True):
+        axes.text(*place, str(number), va="bottom", weight="bold", **_ON_ANY_GREY)

@@ -45,7 +45,8 @@ def plane_svg(
         f'<g transform="scale(1 {plane.aspect:.6g})">{backdrop}'
         f'<g stroke="currentColor" stroke-width="1.6">{"".join(paths)}</g></g>'
         f'<g font-size="{font:.3g}" text-anchor="middle" fill="white" stroke="black" '
-        f'stroke-width=".2em" paint-order="stroke">{"".join(numbers)}</g></svg>'
+        f'stroke-width=".2em" stroke-linejoin="round" paint-order="stroke">'
+        f"{''.join(numbers)}</g></svg>"
     )
 
 

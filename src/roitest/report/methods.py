@@ -36,7 +36,7 @@ def methods_paragraph(job: Job, cohort: Cohort) -> str:
         *analysis.source.preparation(),
         f"{analysis.source.describe()} (SHA-256 as tested, {settings['model_sha256'][:12]}) "
         f"selected {analysis.describe_selection()}{', within a mask' if settings['mask'] else ''}.",
-        *_lesions(spec, unit),
+        *_lesions(spec, unit, analysis.method.is_conditional(analysis.source)),
         *(_contrast_and_noise(spec, settings, part) if spec.controls is None else ()),
         *_adjustments(cohort, unit),
         *analysis.method.describe(spec, analysis.source),
@@ -61,13 +61,13 @@ def _inputs(job: Job, cohort: Cohort) -> list[str]:
     return sentences
 
 
-def _lesions(spec: Specification, unit: str) -> list[str]:
+def _lesions(spec: Specification, unit: str, is_conditional: bool) -> list[str]:
     if spec.lesions is None:
         return []
+    holm = " after Holm's correction" if is_conditional else ", which hold for all of them at once"
     return [
         f"Each connected component of at least {_count(spec.lesions.min_size, 'pixel')} was "
-        f"tested as a lesion, and a {unit}'s p-value was the least of its lesions' p-values after "
-        "Holm's correction."
+        f"tested as a lesion, and a {unit}'s p-value was the least of its lesions' p-values{holm}."
     ]
 
 
@@ -122,12 +122,13 @@ def _extras(spec: Specification, confidence_level: float | None) -> list[str]:
 
 
 def _seed(spec: Specification, cohort: Cohort) -> list[str]:
-    rows = [*cohort.rows, *cohort.lesion_rows()]
+    if spec.controls is not None:
+        return ["Nothing was drawn at random."]
     if spec.rng is not None:
-        return [f"Any random draws came from seed {spec.rng}, mixed with each image's checksum."]
-    if any(row.get("seed") is not None for row in rows):
+        return [f"Random draws for an image came from seed {spec.rng} and the image's checksum."]
+    if any(row.get("seed") is not None for row in cohort.rows):
         return ["Each image's checksum was the seed of its random draws; the table lists them."]
-    return ["No seed was set: any random draws were seeded by each image's checksum."]
+    return ["No seed was set: any random draws for an image came from its checksum."]
 
 
 def _outcomes(cohort: Cohort, unit: str) -> list[str]:

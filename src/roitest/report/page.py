@@ -24,7 +24,7 @@ DETAIL_BYTES = 30_000_000
 # They share one scope, and each uses only those before it.
 _SCRIPTS = """dom study choices verdicts columns pictures strips zoom viewer notes wording
     overview volumes table main"""
-_SHOWN = """slice lesion status method pvalue log_pvalue adjusted_pvalue bh_pvalue holm_pvalue
+_SHOWN = """slice lesion status pvalue log_pvalue adjusted_pvalue bh_pvalue holm_pvalue
     pvalue_given_region score control_patients naive_pvalue permutation_pvalue connected_pvalue
     simultaneous_pvalue unconditional_share statistic standard_error estimate confidence_interval
     region_size volume_mm3 centre_voxel centre_world dice seed search approximate"""

@@ -1,7 +1,7 @@
 // What the reader chose. It is kept in the address, so Back, a reload and a link all restore it.
 
 const DEFAULTS = {
-  correction: "bh",
+  correction: hasFewControls(run.level) ? "none" : "bh",
   level: run.level,
   filter: "",
   search: "",

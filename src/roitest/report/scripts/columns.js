@@ -28,14 +28,19 @@ const plainP = (p) => (p < LEAST_P ? `< ${LEAST_P}` : digits(p));
 const fourDigits = (value) => digits(value, 4);
 const coordinates = (point) => point.map((each) => Number(each.toFixed(1))).join(", ");
 
-// A row with lesions is no test of its own: it has the least of their p-values, corrected within it.
-const OWN_P = column("pvalue", P_LABEL, pText, { value: (item) => (item.lesions ? undefined : item.pvalue), order: logP });
-const WITHIN_P = column("within", `p within ${UNIT}`, pText, {
-  value: (item) => (item.lesions ? item.pvalue : item.adjusted_pvalue),
+// A row with lesions has the least of their p-values within it. Only conditional ones differ from their own.
+const isConditional = tests.some((test) => test.unconditional_share !== 1);
+const OWN_P = column("pvalue", P_LABEL, pText, {
+  value: (item) => (item.lesions && isConditional ? undefined : item.pvalue),
+  order: logP,
 });
+const WITHIN_P =
+  hasLesions && isConditional
+    ? column("within", `p within ${UNIT}`, pText, { value: (item) => (item.lesions ? item.pvalue : item.adjusted_pvalue) })
+    : OWN_P;
 
 function correctedColumn(correction) {
-  if (correction === "none") return hasLesions ? WITHIN_P : OWN_P;
+  if (correction === "none") return WITHIN_P;
   const { label, overLesions } = CORRECTIONS[correction];
   const value = (item) => (item.row && !overLesions ? undefined : correctedP(item, correction));
   return column(correction, label, pText, { value });
@@ -55,16 +60,16 @@ const intervalText = ([low, high]) => `${low === null ? "−∞" : digits(low)} 
 
 const SIZE = column("region_size", "pixels", whole, { value: (item) => item.region_size || undefined });
 const MAIN_COLUMNS = [
+  column("pvalue_given_region", "p given a region", plainP),
   column("lesions", "significant lesions", (_, row) => lesionCounts(row), {
     value: (row) => (row.lesions?.length ? significantAmong(row.lesions).length : undefined),
   }),
-  column("score", "score", fourDigits),
+  column("score", "score", (score) => digits(score, 6)),
   column("statistic", "statistic", fourDigits),
   SIZE,
   column("volume_mm3", "volume (mm³)", fourDigits, { value: (item) => item.volume_mm3 || undefined }),
 ];
 const OTHER_COLUMNS = [
-  column("pvalue_given_region", "p given a region", plainP),
   column("control_patients", "control patients", whole),
   column("connected_pvalue", "connected p", plainP),
   column("simultaneous_pvalue", "simultaneous p", plainP, {
@@ -92,7 +97,7 @@ function columnsFor(items) {
   const unchosen = Object.keys(CORRECTIONS).filter((name) => name !== choices.correction && name !== "none");
   return {
     corrected: { ...corrected, key: "corrected" },
-    main: [WITHIN_P, OWN_P, ...MAIN_COLUMNS].filter((each) => each !== corrected && isUsed(each)),
+    main: [...new Set([WITHIN_P, OWN_P]), ...MAIN_COLUMNS].filter((each) => each !== corrected && isUsed(each)),
     other: [...unchosen.map(correctedColumn), ...OTHER_COLUMNS].filter(isUsed),
   };
 }

@@ -27,7 +27,7 @@ function showGallery() {
   const most = isOfVolumes ? MOST_VOLUME_CARDS : MOST_CARDS;
   const shown = found.length ? spreadOverFiles(found).slice(0, most) : ranked.slice(0, most / 2);
   const title = found.length > most ? `Findings: ${most} of the ${counted(found.length, UNIT)}` : "Findings";
-  byId("gallery-title").textContent = found.length ? title : "No findings: the least p-values";
+  byId("gallery-title").textContent = found.length ? title : "Nothing is significant. The least p-values";
   byId("gallery-title").hidden = !shown.length;
   byId("gallery").classList.toggle("of-volumes", isOfVolumes);
   fill(byId("gallery"), shown.map((row) => card(row, ranked)));
@@ -38,7 +38,7 @@ function countsLine(tag, [label, ...counts], className = "") {
 }
 
 function showStatuses() {
-  const labels = { ok: "tested", incomplete: "tested, but incomplete", no_region: "no region", failed: "failed" };
+  const labels = { ok: "tested", incomplete: "stopped short", no_region: "no region", failed: "failed" };
   const lines = Object.entries(labels).map(([status, label]) => countsLine("td", [label, whole(rowsWith(status).length)]));
   fill(byId("statuses"), [countsLine("th", ["status", `${UNIT}s`]), ...lines]);
 }
@@ -73,7 +73,7 @@ function showHistogram() {
     );
   const rule = (y, more) => shape("line", { x1: left, x2: left + width, y1: y, y2: y, ...more });
   const label = (x, y, anchor, text) => shape("text", { x, y, "text-anchor": anchor }, text);
-  // Against controls, only high scores make a region, so even clear scans' p-values crowd to the left.
+  // Against controls, a scan with a region outranks all those without, so even clear ones crowd to the left.
   const even = [rule(yOf(tests.length / BINS), { "stroke-dasharray": "4 3" }), label(left + width / 2, base + 30, "middle", "- - - an even spread")];
   byId("histogram-title").textContent = isAgainstControls ? "P-values against controls" : "Selective p-values";
   fill(byId("histogram"), [

@@ -8,10 +8,10 @@ for (const row of rows) row.lesions?.forEach((lesion) => (lesion.row = row));
 
 const hasLesions = rows.some((row) => row.lesions);
 const hasSlices = rows.some((row) => "slice" in row);
-const isAgainstControls = rows.some((row) => row.method === "controls");
+const isAgainstControls = Boolean(settings.controls);
 
 const UNIT = hasSlices ? "slice" : "scan";
-const P_LABEL = isAgainstControls ? "p against controls" : "selective p";
+const P_LABEL = isAgainstControls ? "p" : "selective p";
 
 // `key` names a column of results.csv or, `overLesions`, of lesions.csv. The page corrects nothing itself.
 const BH = { key: "bh_pvalue", name: "Benjamini-Hochberg", label: "BH p" };
@@ -29,14 +29,26 @@ const isTested = (item) => item.status === "ok" || item.status === "incomplete";
 const partsOf = (row) => row.lesions ?? [row];
 const tests = rows.flatMap(partsOf).filter(isTested);
 
+const analysed = rows.filter((row) => row.status !== "failed");
+
+// Against controls a p-value is a rank, so it has a floor, which a correction may lift past the level.
+const controlPatients = greatest([0, ...tests.map((test) => test.control_patients ?? 0)]);
+const leastRank = controlPatients ? 1 / (controlPatients + 1) : 0;
+const hasFewControls = (level) => leastRank * analysed.length > level;
+
 const rowsWith = (status) => rows.filter((row) => row.status === status);
 const rowsByFile = Map.groupBy(rows, (row) => row.image);
 const fileCount = (some) => new Set(some.map((row) => row.image)).size;
 
-// The table's rows: a file's slices that failed for one reason are one.
-const entries = [...Map.groupBy(rows, (row) => (row.error ? `${row.image}\n${row.error}` : row)).values()].map(
-  (group) => (group.length === 1 ? group[0] : { ...group[0], slices: group.map((row) => row.slice) }),
-);
+// Rows with the same reason, if they have one, become one row for each file.
+function mergedBy(reasonOf, some) {
+  const groups = Map.groupBy(some, (row) => (reasonOf(row) ? `${row.image}\n${reasonOf(row)}` : row));
+  const merged = (group) => ({ ...group[0], slices: group.map((row) => row.slice) });
+  return [...groups.values()].map((group) => (group.length === 1 ? group[0] : merged(group)));
+}
+
+// The table's rows.
+const entries = mergedBy((row) => row.error, rows);
 
 function titleOf(row) {
   if (row.slices) return `${row.image} [slices ${ranges(row.slices)}]`;

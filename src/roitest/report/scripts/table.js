@@ -89,6 +89,7 @@ function showPrintedTable() {
     lines[0].prepend(Object.assign(element("td", "thumbnail", ...pictures), { rowSpan: lines.length }));
     return fill(element("tbody", lines.length < 20 ? "short" : ""), lines);
   };
+  const shown = mergedBy((row) => row.region_size === 0 && `empty ${row.notes}`, entries);
   // Chromium leaves buttons out of the headings that it repeats on each page.
-  fill(byId("results"), [headings(columns, ({ label }) => label), ...sorted(entries, [...columns, ...other]).map(group)]);
+  fill(byId("results"), [headings(columns, ({ label }) => label), ...sorted(shown, [...columns, ...other]).map(group)]);
 }

@@ -9,11 +9,11 @@ function volumeCounts(own, layout) {
   const failed = own.filter((row) => row.status === "failed").length;
   if (failed === own.length) return "failed";
   if (!parts.length && !failed) return "no region";
-  const found = significantAmong(parts).length;
   const slices = new Set(layout ? significantSlices(layout) : []);
-  const ofSlices = `${whole(slices.size)} of ${counted(layout?.length ?? 1, "slice")}`;
-  const ofLesions = `${whole(found)} of ${counted(parts.length, "lesion")}`;
-  const counts = hasLesions || hasSlices ? `${hasLesions ? ofLesions : ofSlices} significant` : verdict(own[0]);
+  const share = (count, total, noun) => `${whole(count)} of ${counted(total, noun)} significant`;
+  let counts = verdict(own[0]);
+  if (hasLesions) counts = share(significantAmong(parts).length, parts.length, "lesion");
+  else if ("slice" in own[0]) counts = share(slices.size, own.length, "slice");
   const where = slices.size ? `: ${slices.size === 1 ? "slice" : "slices"} ${ranges(slices)}` : "";
   return counts + where + (failed ? `; ${counted(failed, "slice")} failed` : "");
 }

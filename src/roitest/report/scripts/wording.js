@@ -17,14 +17,13 @@ function lesionRule() {
   if (!hasLesions) return "";
   if (CORRECTIONS[choices.correction].overLesions) return `A ${UNIT} counted as significant if one of its lesions did.`;
   return (
-    `In a significant ${UNIT}, a lesion counted as significant if it had p ≤ ${choices.level} ` +
-    `after correction within that ${UNIT} alone.`
+    `In a significant ${UNIT}, a lesion counted as significant if it had p ≤ ${choices.level}, ` +
+    `allowing for the other lesions of that ${UNIT} only.`
   );
 }
 
 function findingsPhrase() {
   const found = significantAmong(rows);
-  const analysed = rows.filter((row) => row.status !== "failed");
   const outOf = (count, total, noun) => `${count ? whole(count) : "none"} of ${counted(total, noun)}`;
   const details = [
     hasLesions && outOf(significantAmong(tests).length, tests.length, "lesion"),
@@ -49,6 +48,16 @@ function summarySentence() {
     ? [capitalised(findingsPhrase()), `${against} at level ${choices.level} ${correctionPhrase()}`]
     : [`No ${UNIT} has a region to test`, ""];
   return [element("strong", "", finding), `${terms}${rest.length ? `; ${listed(rest)}` : ""}.`];
+}
+
+function limitOfControls() {
+  if (!hasFewControls(choices.level)) return "";
+  const floor = `With ${counted(controlPatients, "control patient")}, no p-value is below ${digits(leastRank)}`;
+  if (leastRank > choices.level) return `${floor}, so nothing can be significant at this level.`;
+  return (
+    `${floor}: too high for a single finding to pass a correction across ${counted(analysed.length, UNIT)}. ` +
+    `Without one, expect up to ${digits(100 * choices.level)}% of clear ${UNIT}s to be significant by chance.`
+  );
 }
 
 function showLegend() {
@@ -82,6 +91,7 @@ const MEANING = isAgainstControls
 
 function showSentences() {
   fill(byId("summary"), summarySentence());
+  byId("limit").textContent = limitOfControls();
   showLegend();
   byId("methods").textContent = methodsParagraph();
 }

@@ -12,6 +12,8 @@ Stretch = tuple[int, int, int, int]
 
 # Of a crowd of numbers, only so many are kept clear of.
 _MOST_APART = 50
+# The places to try, to the right and down, in units of a number's size.
+_SHIFTS = ((0, 0), (1.3, 0), (-1.3, 0), (0, -1.1), (1.3, -1.1), (-1.3, -1.1))
 
 
 def stretches_around(pixels: Sequence[Array], signal_height: int = 1) -> list[Stretch]:
@@ -33,7 +35,10 @@ def top_of(stretches: Sequence[Stretch]) -> Point:
 
 
 def number_places(tops: Iterable[Point], size: float, width: float) -> list[Point]:
-    """For the foot of each number of this size: at its outline's top, or beside an earlier one."""
+    """For the foot of each number of this size: at its outline's top, or beside an earlier one.
+
+    One that had to move needs a line to its outline.
+    """
     places: list[Point] = []
 
     def is_free(place: Point) -> bool:
@@ -46,7 +51,7 @@ def number_places(tops: Iterable[Point], size: float, width: float) -> list[Poin
                 min(max(x + right * size, size / 2), width - size / 2),
                 max(y + down * size, 1.3 * size),
             )
-            for right, down in ((0, 0), (1, 0.5), (-1, 0.5), (0, 1.8), (1.3, 1.3), (-1.3, 1.3))
+            for right, down in _SHIFTS
         ]
         places.append(next(filter(is_free, options), options[0]))
     return places

@@ -56,5 +56,8 @@ def _draw_numbers(axes: Axes, plane: Plane, outlines: Mapping[int, list[Stretch]
         rows, width = plane.grey.shape
         apart = number_places(tops, max(rows * plane.aspect, width) / 20, width)
         places = [(x - 0.5, y / plane.aspect - 0.5) for x, y in apart]
+        moved = [pair for pair in zip(tops, apart, strict=True) if pair[0] != pair[1]]
+        for line in np.reshape(moved, (-1, 2, 2)) / [1, plane.aspect] - 0.5:
+            axes.plot(*line.T, color="white", linewidth=0.8, scalex=False, scaley=False)
     for number, place in zip(outlines, places, strict=True):
         axes.text(*place, str(number), va="bottom", weight="bold", **_ON_ANY_GREY)

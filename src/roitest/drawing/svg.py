@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from roitest.arrays import Floats, Interval
-from roitest.drawing.outlines import Stretch, number_places, stretches_around, top_of
+from roitest.drawing.outlines import Point, Stretch, number_places, stretches_around, top_of
 from roitest.drawing.planes import Plane
 from roitest.drawing.views import pixels_by_label
 
@@ -33,11 +33,8 @@ def plane_svg(
     }
     paths = [_path(label, stretches) for label, stretches in outlines.items()]
     tops = [(x, y * plane.aspect) for x, y in map(top_of, outlines.values())]
-    numbers = [
-        f'<text x="{x:.5g}" y="{y:.5g}" dy="-.3em">{label}</text>'
-        for label, (x, y) in zip(outlines, number_places(tops, font, width), strict=True)
-        if plane.labels.dtype != bool
-    ]
+    places = [] if plane.labels.dtype == bool else number_places(tops, font, width)
+    numbers = list(map(_number, outlines, tops, places))
     return (
         f'<svg viewBox="0 0 {width} {height:.6g}" role="img" fill="none" stroke-linecap="square" '
         f'data-step="{step}" data-sides="{plane.sides}"{attributes}>'
@@ -48,6 +45,15 @@ def plane_svg(
         f'stroke-width=".2em" stroke-linejoin="round" paint-order="stroke">'
         f"{''.join(numbers)}</g></svg>"
     )
+
+
+def _number(label: int, top: Point, place: Point) -> str:
+    line = (
+        f'<line x1="{top[0]:.5g}" y1="{top[1]:.5g}" x2="{place[0]:.5g}" y2="{place[1]:.5g}" '
+        'stroke="white" stroke-width="1" vector-effect="non-scaling-stroke"/>'
+    )
+    text = f'<text x="{place[0]:.5g}" y="{place[1]:.5g}" dy="-.3em">{label}</text>'
+    return text if place == top else line + text
 
 
 def _block_means(values: Floats, step: int) -> Floats:

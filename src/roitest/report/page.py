@@ -24,6 +24,7 @@ DETAIL_BYTES = 30_000_000
 # They share one scope, and each uses only those before it.
 _SCRIPTS = """dom study choices verdicts columns pictures strips zoom viewer notes wording
     overview volumes table main"""
+_STYLES = "base overview tables viewer screens print"
 _SHOWN = """slice lesion status pvalue log_pvalue adjusted_pvalue bh_pvalue holm_pvalue
     pvalue_given_region score control_patients naive_pvalue permutation_pvalue connected_pvalue
     simultaneous_pvalue unconditional_share statistic standard_error estimate confidence_interval
@@ -67,7 +68,7 @@ def _frame() -> str:
     style = (
         f":root {{ --yes: {SIGNIFICANT}; --no: {NOT_SIGNIFICANT}; --undecided: {UNDECIDED}; }}\n"
     )
-    style += text_of("page.css") + text_of("print.css")
+    style += "\n".join(text_of("styles", f"{name}.css") for name in _STYLES.split())
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return Template(text_of("page.html")).substitute(style=style, script=script, digest=digest)
 

@@ -23,7 +23,9 @@ function readChoices() {
   const given = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   const filters = Array.from(byId("filter").options, (option) => option.value);
   Object.assign(choices, {
-    correction: Object.hasOwn(CORRECTIONS, given.correction) ? given.correction : DEFAULTS.correction,
+    correction: Object.hasOwn(CORRECTIONS, given.correction)
+      ? given.correction
+      : DEFAULTS.correction,
     level: parseLevel(given.level ?? "") ?? DEFAULTS.level,
     filter: filters.includes(given.filter) ? given.filter : "",
     search: given.search ?? "",

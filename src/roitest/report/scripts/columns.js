@@ -22,13 +22,21 @@ function pText(p, item) {
 }
 
 // `value` is undefined where an item has none. `order`, if there is one, sorts in its place.
-const column = (key, label, format, more) => ({ key, label, format, value: (item) => item[key], ...more });
-const textOf = ({ value, format }, item) => (value(item) === undefined ? "" : format(value(item), item));
+const column = (key, label, format, more) => ({
+  key,
+  label,
+  format,
+  value: (item) => item[key],
+  ...more,
+});
+const textOf = ({ value, format }, item) =>
+  value(item) === undefined ? "" : format(value(item), item);
 const plainP = (p) => (p < LEAST_P ? `< ${LEAST_P}` : digits(p));
 const fourDigits = (value) => digits(value, 4);
 const coordinates = (point) => point.map((each) => Number(each.toFixed(1))).join(", ");
 
-// A row with lesions has the least of their p-values within it. Only conditional ones differ from their own.
+// A row with lesions has the least of their p-values within it.
+// Only conditional ones differ from their own.
 const isConditional = tests.some((test) => test.unconditional_share !== 1);
 const OWN_P = column("pvalue", P_LABEL, pText, {
   value: (item) => (item.lesions && isConditional ? undefined : item.pvalue),
@@ -36,7 +44,9 @@ const OWN_P = column("pvalue", P_LABEL, pText, {
 });
 const WITHIN_P =
   hasLesions && isConditional
-    ? column("within", `p within ${UNIT}`, pText, { value: (item) => (item.lesions ? item.pvalue : item.adjusted_pvalue) })
+    ? column("within", `p within ${UNIT}`, pText, {
+        value: (item) => (item.lesions ? item.pvalue : item.adjusted_pvalue),
+      })
     : OWN_P;
 
 function correctedColumn(correction) {
@@ -46,7 +56,8 @@ function correctedColumn(correction) {
   return column(correction, label, pText, { value });
 }
 
-const lesionColumn = () => (CORRECTIONS[choices.correction].overLesions ? correctedColumn(choices.correction) : WITHIN_P);
+const lesionColumn = () =>
+  CORRECTIONS[choices.correction].overLesions ? correctedColumn(choices.correction) : WITHIN_P;
 
 // Such as "BH p = 0.01".
 function correctedPhrase(row) {
@@ -56,9 +67,12 @@ function correctedPhrase(row) {
 }
 
 const lesionCounts = (row) => `${significantAmong(row.lesions).length} of ${row.lesions.length}`;
-const intervalText = ([low, high]) => `${low === null ? "−∞" : digits(low)} to ${high === null ? "∞" : digits(high)}`;
+const intervalText = ([low, high]) =>
+  `${low === null ? "−∞" : digits(low)} to ${high === null ? "∞" : digits(high)}`;
 
-const SIZE = column("region_size", "pixels", whole, { value: (item) => item.region_size || undefined });
+const SIZE = column("region_size", "pixels", whole, {
+  value: (item) => item.region_size || undefined,
+});
 const MAIN_COLUMNS = [
   column("pvalue_given_region", "p given a region", plainP),
   column("lesions", "significant lesions", (_, row) => lesionCounts(row), {
@@ -67,7 +81,9 @@ const MAIN_COLUMNS = [
   column("score", "score", (score) => digits(score, 6)),
   column("statistic", "statistic", fourDigits),
   SIZE,
-  column("volume_mm3", "volume (mm³)", fourDigits, { value: (item) => item.volume_mm3 || undefined }),
+  column("volume_mm3", "volume (mm³)", fourDigits, {
+    value: (item) => item.volume_mm3 || undefined,
+  }),
 ];
 const OTHER_COLUMNS = [
   column("control_patients", "control patients", whole),
@@ -79,12 +95,19 @@ const OTHER_COLUMNS = [
   column("permutation_pvalue", "permutation p (not valid)", plainP),
   column("standard_error", "std. error", fourDigits),
   column("estimate", "estimate", fourDigits),
-  column("confidence_interval", `${digits(100 * settings.confidence_level, 4)}% interval`, intervalText, {
-    value: (item) => (isTested(item) ? item.confidence_interval : undefined),
-    order: (item) => item.confidence_interval[0] ?? -Infinity,
-  }),
+  column(
+    "confidence_interval",
+    `${digits(100 * settings.confidence_level, 4)}% interval`,
+    intervalText,
+    {
+      value: (item) => (isTested(item) ? item.confidence_interval : undefined),
+      order: (item) => item.confidence_interval[0] ?? -Infinity,
+    },
+  ),
   column("centre_voxel", "centre (index)", coordinates, { order: (item) => item.centre_voxel[0] }),
-  column("centre_world", "centre (mm, RAS)", coordinates, { order: (item) => item.centre_world[0] }),
+  column("centre_world", "centre (mm, RAS)", coordinates, {
+    order: (item) => item.centre_world[0],
+  }),
   column("dice", "Dice", (dice) => digits(dice)),
   column("seed", "seed", String),
   column("search", "search", String),
@@ -94,12 +117,17 @@ const OTHER_COLUMNS = [
 function columnsFor(items) {
   const isUsed = ({ value }) => items.some((item) => value(item) !== undefined);
   const corrected = correctedColumn(choices.correction);
-  const unchosen = Object.keys(CORRECTIONS).filter((name) => name !== choices.correction && name !== "none");
+  const unchosen = Object.keys(CORRECTIONS).filter(
+    (name) => name !== choices.correction && name !== "none",
+  );
   return {
     corrected: { ...corrected, key: "corrected" },
-    main: [...new Set([WITHIN_P, OWN_P]), ...MAIN_COLUMNS].filter((each) => each !== corrected && isUsed(each)),
+    main: [...new Set([WITHIN_P, OWN_P]), ...MAIN_COLUMNS].filter(
+      (each) => each !== corrected && isUsed(each),
+    ),
     other: [...unchosen.map(correctedColumn), ...OTHER_COLUMNS].filter(isUsed),
   };
 }
 
-const factsOf = (item, columns) => columns.map((each) => [each.label, textOf(each, item)]).filter(([, text]) => text);
+const factsOf = (item, columns) =>
+  columns.map((each) => [each.label, textOf(each, item)]).filter(([, text]) => text);

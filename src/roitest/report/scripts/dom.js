@@ -28,7 +28,8 @@ function fill(parent, children) {
   return parent;
 }
 
-const terms = (pairs) => pairs.flatMap(([term, text]) => [element("dt", "", term), element("dd", "", text)]);
+const terms = (pairs) =>
+  pairs.flatMap(([term, text]) => [element("dt", "", term), element("dd", "", text)]);
 
 const NUMBER_FORMAT = new Intl.NumberFormat("en");
 const whole = (number) => NUMBER_FORMAT.format(number);

@@ -34,8 +34,12 @@ function restoreChoices() {
 }
 
 function setUpControls() {
-  fill(byId("correction"), Object.keys(CORRECTIONS).map((name) => new Option(correctionName(name), name)));
-  byId("correction").onchange = ({ target }) => choose({ correction: target.value }, showEverything);
+  fill(
+    byId("correction"),
+    Object.keys(CORRECTIONS).map((name) => new Option(correctionName(name), name)),
+  );
+  byId("correction").onchange = ({ target }) =>
+    choose({ correction: target.value }, showEverything);
   byId("level").oninput = ({ target }) => {
     const level = parseLevel(target.value);
     if (level) choose({ level }, showEverything);
@@ -43,14 +47,18 @@ function setUpControls() {
   };
   byId("filter").onchange = ({ target }) => choose({ filter: target.value }, showTable);
   byId("search").oninput = ({ target }) => choose({ search: target.value }, showTable);
-  byId("all-columns").onchange = ({ target }) => choose({ allColumns: target.checked, page: choices.page }, showTable);
+  byId("all-columns").onchange = ({ target }) =>
+    choose({ allColumns: target.checked, page: choices.page }, showTable);
   byId("results").onclick = ({ target }) => {
     const sortBy = target.dataset.sortsBy;
     if (!sortBy) return;
     choose({ sortBy, ascending: sortBy !== choices.sortBy || !choices.ascending }, showTable);
     byId(target.id).focus();
   };
-  for (const [id, stride] of [["previous", -1], ["next", 1]]) {
+  for (const [id, stride] of [
+    ["previous", -1],
+    ["next", 1],
+  ]) {
     byId(id).onclick = () => {
       if (byId(id).ariaDisabled === "true") return;
       choose({ page: choices.page + stride }, showTable);

@@ -1,18 +1,34 @@
 // A note that several rows share is said once, under a letter. Its numbers may differ between them.
 
 const NUMBER_IN_TEXT = /((?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)/;
-const wordingOf = (note) => note.split(NUMBER_IN_TEXT).filter((_, index) => index % 2 === 0).join("#");
+const wordingOf = (note) =>
+  note
+    .split(NUMBER_IN_TEXT)
+    .filter((_, index) => index % 2 === 0)
+    .join("#");
 
 const sharedNotes = new Map(
-  [...Map.groupBy(rows.flatMap((row) => row.notes.map((text) => ({ row, text }))), ({ text }) => wordingOf(text))]
-    .map(([wording, uses]) => ({ wording, texts: uses.map(({ text }) => text), count: new Set(uses.map(({ row }) => row)).size }))
+  [
+    ...Map.groupBy(
+      rows.flatMap((row) => row.notes.map((text) => ({ row, text }))),
+      ({ text }) => wordingOf(text),
+    ),
+  ]
+    .map(([wording, uses]) => ({
+      wording,
+      texts: uses.map(({ text }) => text),
+      count: new Set(uses.map(({ row }) => row)).size,
+    }))
     .filter(({ count }) => count > 1)
     .map((note, index) => [note.wording, { ...note, letter: letterFor(index) }]),
 );
 
 // As the list counts: a to z, then aa.
 function letterFor(index) {
-  return (index < 26 ? "" : letterFor(Math.floor(index / 26) - 1)) + String.fromCharCode(97 + (index % 26));
+  return (
+    (index < 26 ? "" : letterFor(Math.floor(index / 26) - 1)) +
+    String.fromCharCode(97 + (index % 26))
+  );
 }
 
 // A number that differs becomes its range.
@@ -34,7 +50,8 @@ function remarksOn(row) {
 }
 
 function showNotes() {
-  const item = ({ texts, count }) => element("li", "", merged(texts), " ", element("small", "", `(${counted(count, UNIT)})`));
+  const item = ({ texts, count }) =>
+    element("li", "", merged(texts), " ", element("small", "", `(${counted(count, UNIT)})`));
   byId("notes-section").hidden = !sharedNotes.size;
   fill(byId("notes"), [...sharedNotes.values()].map(item));
 }

@@ -17,7 +17,8 @@ function framed(svg, row) {
     path.classList.add(verdictClass(part));
     if (isSignificant(part)) path.parentNode.append(path); // on top of its neighbours
   }
-  for (const number of svg.querySelectorAll("text")) number.textContent = partWithLabel(row, number.textContent).lesion;
+  for (const number of svg.querySelectorAll("text"))
+    number.textContent = partWithLabel(row, number.textContent).lesion;
   svg.ariaLabel = `${titleOf(row)} ${captionOf(svg)}`.trim();
   return element("span", "picture", svg);
 }

@@ -6,7 +6,8 @@ const STACKING = ["significant", "not-significant", "incomplete", "no-region", "
 function layoutOf(row) {
   if ("slice" in row) {
     const slices = rowsByFile.get(row.image);
-    const piecesOf = (each) => partsOf(each).map((part) => ({ slice: each.slice, area: part.region_size, part }));
+    const piecesOf = (each) =>
+      partsOf(each).map((part) => ({ slice: each.slice, area: part.region_size, part }));
     return { axis: settings.slices, length: slices.length, pieces: slices.flatMap(piecesOf) };
   }
   const profile = profileOf(row);
@@ -47,7 +48,11 @@ function significantSlices({ pieces }) {
 // `marked` are slices to draw a box around. `onPick` gets the slice that was clicked.
 function strip(layout, marked, onPick) {
   const { axis, length } = layout;
-  const svg = shape("svg", { viewBox: `0 0 ${length} 1`, preserveAspectRatio: "none", role: "img" }, ...bars(layout));
+  const svg = shape(
+    "svg",
+    { viewBox: `0 0 ${length} 1`, preserveAspectRatio: "none", role: "img" },
+    ...bars(layout),
+  );
   svg.ariaLabel = `Significant slices: ${ranges(significantSlices(layout)) || "none"}`;
   if (marked.length) {
     const x = least(marked);
@@ -55,7 +60,9 @@ function strip(layout, marked, onPick) {
   }
   svg.onclick = (event) => {
     const { left, width } = svg.getBoundingClientRect();
-    onPick?.(Math.min(Math.max(Math.floor((length * (event.clientX - left)) / width), 0), length - 1));
+    onPick?.(
+      Math.min(Math.max(Math.floor((length * (event.clientX - left)) / width), 0), length - 1),
+    );
   };
   const ends = [0, `slice along axis ${axis}`, length - 1].map((text) => element("span", "", text));
   return element("div", onPick ? "strip clickable" : "strip", svg, element("small", "", ...ends));

@@ -1,4 +1,5 @@
-// One row at a time, large, with all its numbers. It steps through the list that it was opened from.
+// One row at a time, large, with all its numbers.
+// It steps through the list that it was opened from.
 
 const viewer = { list: [], index: 0 };
 
@@ -17,12 +18,19 @@ function stepViewer(stride) {
 
 function showInViewer(row) {
   byId("viewer-name").textContent = titleOf(row);
-  byId("viewer-verdict").replaceChildren(verdictLabel(row), " ", element("span", "aside", correctedPhrase(row)));
+  byId("viewer-verdict").replaceChildren(
+    verdictLabel(row),
+    " ",
+    element("span", "aside", correctedPhrase(row)),
+  );
   byId("viewer-place").textContent = `${whole(viewer.index + 1)} of ${whole(viewer.list.length)}`;
   byId("viewer-previous").ariaDisabled = viewer.index === 0;
   byId("viewer-next").ariaDisabled = viewer.index === viewer.list.length - 1;
   const remarks = row.error ? [row.error] : row.notes;
-  fill(byId("viewer-notes"), remarks.map((text) => element("p", row.error ? "" : "aside", text)));
+  fill(
+    byId("viewer-notes"),
+    remarks.map((text) => element("p", row.error ? "" : "aside", text)),
+  );
   showLesions(row);
   showPart(row, strongestPart(row) ?? row);
 }
@@ -34,7 +42,13 @@ function showLesions(row) {
     const number = button("", () => showPart(row, lesion), lesion.lesion);
     number.ariaLabel = `Show lesion ${lesion.lesion}`;
     const cells = columns.map((each) => element("td", "", textOf(each, lesion)));
-    return element("tr", "", element("td", "text", number), element("td", "text", verdictLabel(lesion)), ...cells);
+    return element(
+      "tr",
+      "",
+      element("td", "text", number),
+      element("td", "text", verdictLabel(lesion)),
+      ...cells,
+    );
   };
   const headings = [
     ...["lesion", "verdict"].map((label) => element("th", "text", label)),
@@ -45,7 +59,9 @@ function showLesions(row) {
 }
 
 function showPart(row, part) {
-  byId("lesions").querySelectorAll("button").forEach((each, index) => (each.ariaPressed = row.lesions[index] === part));
+  byId("lesions")
+    .querySelectorAll("button")
+    .forEach((each, index) => (each.ariaPressed = row.lesions[index] === part));
   const { corrected, main, other } = columnsFor([part]);
   byId("facts-title").textContent = part.lesion ? `Lesion ${part.lesion}` : "";
   fill(byId("facts"), terms(factsOf(part, [corrected, ...main, ...other])));
@@ -56,7 +72,8 @@ function showPart(row, part) {
 function showPictures(row, part) {
   const frames = detailedPictures(row, part);
   const svgs = frames.map((frame) => frame.firstChild);
-  const figure = (frame) => element("figure", "", frame, element("figcaption", "aside", captionOf(frame.firstChild)));
+  const figure = (frame) =>
+    element("figure", "", frame, element("figcaption", "aside", captionOf(frame.firstChild)));
   fill(byId("stage"), frames.map(figure));
   const outlines = byId("stage").querySelectorAll(`[data-label="${labelOf(part)}"]`);
   if (row.lesions?.length > 1) outlines.forEach((path) => path.classList.add("selected"));
@@ -74,9 +91,12 @@ function showPosition(row, part) {
   if (!layout) return byId("viewer-strip").replaceChildren();
   const slices = rowsByFile.get(row.image);
   const marked = layout.pieces.filter((piece) => piece.part === part).map((piece) => piece.slice);
-  const pickLesion = (slice) => showPart(row, layout.pieces.find((piece) => piece.slice === slice)?.part ?? part);
+  const pickLesion = (slice) =>
+    showPart(row, layout.pieces.find((piece) => piece.slice === slice)?.part ?? part);
   byId("viewer-strip").replaceChildren(
-    "slice" in row ? strip(layout, [row.slice], (slice) => openViewer(slices, slices[slice])) : strip(layout, marked, pickLesion),
+    "slice" in row
+      ? strip(layout, [row.slice], (slice) => openViewer(slices, slices[slice]))
+      : strip(layout, marked, pickLesion),
   );
 }
 
@@ -107,6 +127,7 @@ function setUpViewer() {
   byId("zoom-in").onclick = () => zoomTo(stage.zoom * 2);
   byId("zoom-out").onclick = () => zoomTo(stage.zoom / 2);
   byId("zoom-fit").onclick = () => zoomTo(1);
-  byId("outlines").onchange = ({ target }) => byId("stage").classList.toggle("no-outlines", !target.checked);
+  byId("outlines").onchange = ({ target }) =>
+    byId("stage").classList.toggle("no-outlines", !target.checked);
   document.addEventListener("keydown", onViewerKey);
 }

@@ -25,14 +25,24 @@ function volumeLine(strongest, ranked) {
   const open = (slice) => openViewer(list, (hasSlices && own[slice]) || strongest);
   const name = button("plain", () => open(), own[0].image);
   const about = element("div", "name", name, element("small", "", volumeCounts(own, layout)));
-  return element("li", "", about, layout ? strip(layout, [], open) : element("small", "name", own[0].error ?? ""));
+  return element(
+    "li",
+    "",
+    about,
+    layout ? strip(layout, [], open) : element("small", "name", own[0].error ?? ""),
+  );
 }
 
 function showVolumes(isPrinting) {
   const ranked = byEvidence(volumes.map((own) => byEvidence(own)[0]));
   const shown = isPrinting || showsAllVolumes ? ranked : ranked.slice(0, FIRST_VOLUMES);
-  fill(byId("volumes"), shown.map((row) => volumeLine(row, ranked)));
-  byId("more-volumes").textContent = showsAllVolumes ? "Show fewer" : `Show all ${whole(volumes.length)} volumes`;
+  fill(
+    byId("volumes"),
+    shown.map((row) => volumeLine(row, ranked)),
+  );
+  byId("more-volumes").textContent = showsAllVolumes
+    ? "Show fewer"
+    : `Show all ${whole(volumes.length)} volumes`;
 }
 
 function setUpVolumes() {

@@ -15,7 +15,8 @@ function correctionPhrase() {
 // How the verdicts of a row and of its lesions hang together.
 function lesionRule() {
   if (!hasLesions) return "";
-  if (CORRECTIONS[choices.correction].overLesions) return `A ${UNIT} counted as significant if one of its lesions did.`;
+  if (CORRECTIONS[choices.correction].overLesions)
+    return `A ${UNIT} counted as significant if one of its lesions did.`;
   return (
     `In a significant ${UNIT}, a lesion counted as significant if it had p ≤ ${choices.level}, ` +
     `allowing for the other lesions of that ${UNIT} only.`
@@ -24,7 +25,8 @@ function lesionRule() {
 
 function findingsPhrase() {
   const found = significantAmong(rows);
-  const outOf = (count, total, noun) => `${count ? whole(count) : "none"} of ${counted(total, noun)}`;
+  const outOf = (count, total, noun) =>
+    `${count ? whole(count) : "none"} of ${counted(total, noun)}`;
   const details = [
     hasLesions && outOf(significantAmong(tests).length, tests.length, "lesion"),
     hasSlices && found.length && `in ${outOf(fileCount(found), fileCount(analysed), "volume")}`,
@@ -36,7 +38,10 @@ function findingsPhrase() {
 function summarySentence() {
   const [empty, incomplete, failed] = ["no_region", "incomplete", "failed"].map(rowsWith);
   const isLost = (row) => rowsByFile.get(row.image).every((each) => each.status === "failed");
-  const [lostFiles, lostSlices] = [fileCount(failed.filter(isLost)), failed.filter((row) => !isLost(row)).length];
+  const [lostFiles, lostSlices] = [
+    fileCount(failed.filter(isLost)),
+    failed.filter((row) => !isLost(row)).length,
+  ];
   const rest = [
     tests.length && empty.length && `${counted(empty.length, UNIT)} had no region`,
     incomplete.length && `${counted(incomplete.length, UNIT)} stopped short`,
@@ -62,16 +67,21 @@ function limitOfControls() {
 
 function showLegend() {
   const { label } = correctedColumn(choices.correction);
-  const isUndecided = (part) => part.region_size && !["significant", "not significant"].includes(verdict(part));
+  const isUndecided = (part) =>
+    part.region_size && !["significant", "not significant"].includes(verdict(part));
   const key = (name, text) => element("li", "", element("span", `swatch ${name}`), text);
   const sign = (text) => element("li", "", text);
   const items = [
-    key("significant", hasLesions ? "significant lesion" : `significant: ${label} ≤ ${choices.level}`),
+    key(
+      "significant",
+      hasLesions ? "significant lesion" : `significant: ${label} ≤ ${choices.level}`,
+    ),
     key("not-significant", "not significant"),
     rows.flatMap(partsOf).some(isUndecided) && key("incomplete", "incomplete, or not tested"),
     hasSlices && rowsWith("failed").length && key("failed", "failed"),
     rowsWith("incomplete").length && sign("≤ an upper bound: the search stopped short"),
-    tests.some((test) => test.approximate) && sign("≈ approximate: the noise was estimated from the image"),
+    tests.some((test) => test.approximate) &&
+      sign("≈ approximate: the noise was estimated from the image"),
   ];
   fill(byId("legend"), items.filter(Boolean));
   byId("rule").textContent = lesionRule();
@@ -79,7 +89,9 @@ function showLegend() {
 
 function methodsParagraph() {
   if (!tests.length) return run.methods;
-  const [family, noun] = CORRECTIONS[choices.correction].overLesions ? [tests, "lesion"] : [rows.filter(isTested), UNIT];
+  const [family, noun] = CORRECTIONS[choices.correction].overLesions
+    ? [tests, "lesion"]
+    : [rows.filter(isTested), UNIT];
   const found = whole(significantAmong(family).length);
   const outcome = `Of the ${counted(family.length, noun)} tested, ${found} had p ≤ ${choices.level} ${correctionPhrase()}.`;
   return [run.methods, outcome, lesionRule()].join(" ").trim();
@@ -98,15 +110,32 @@ function showSentences() {
 
 function showRecord() {
   const { model, versions } = run.record;
-  const scope = hasSlices ? `${counted(rows.length, "slice")} of ${counted(rowsByFile.size, "file")}` : counted(rows.length, "scan");
-  const test = isAgainstControls ? "against controls" : settings.method && `method ${settings.method}`;
-  const about = [scope, model.file ?? model.function ?? model.module, test, `version ${versions.roitest}`];
+  const scope = hasSlices
+    ? `${counted(rows.length, "slice")} of ${counted(rowsByFile.size, "file")}`
+    : counted(rows.length, "scan");
+  const test = isAgainstControls
+    ? "against controls"
+    : settings.method && `method ${settings.method}`;
+  const about = [
+    scope,
+    model.file ?? model.function ?? model.module,
+    test,
+    `version ${versions.roitest}`,
+  ];
   byId("subtitle").textContent = about.filter(Boolean).join(" · ");
-  byId("meaning").textContent = `${MEANING} It is not a diagnosis, and a large one does not show that a region is normal.`;
+  byId("meaning").textContent =
+    `${MEANING} It is not a diagnosis, and a large one does not show that a region is normal.`;
   const flat = (prefix, value) =>
     value?.constructor === Object
       ? Object.entries(value).flatMap(([name, item]) => flat(`${prefix} ${name}`, item))
-      : value === null ? [] : [[prefix.trim(), String(value)]];
-  const libraries = Object.entries(versions).map((pair) => pair.join(" ")).join(", ");
-  fill(byId("record"), terms([...flat("model", model), ...flat("", settings), ["versions", libraries]]));
+      : value === null
+        ? []
+        : [[prefix.trim(), String(value)]];
+  const libraries = Object.entries(versions)
+    .map((pair) => pair.join(" "))
+    .join(", ");
+  fill(
+    byId("record"),
+    terms([...flat("model", model), ...flat("", settings), ["versions", libraries]]),
+  );
 }

@@ -36,7 +36,8 @@ function movePane(pane, right, down) {
 
 function moveStage(right, down) {
   const stride = 0.15 / stage.zoom;
-  for (const pane of stage.panes) movePane(pane, right * stride * pane.width, down * stride * pane.height);
+  for (const pane of stage.panes)
+    movePane(pane, right * stride * pane.width, down * stride * pane.height);
 }
 
 function zoomTo(zoom) {
@@ -52,7 +53,8 @@ function zoomTo(zoom) {
 function followPointer(pane) {
   const { svg } = pane;
   const under = (event) => pointIn(svg, event.clientX, event.clientY);
-  const bring = (point, event) => movePane(pane, point.x - under(event).x, point.y - under(event).y);
+  const bring = (point, event) =>
+    movePane(pane, point.x - under(event).x, point.y - under(event).y);
   svg.onpointerdown = (down) => {
     const held = under(down);
     svg.setPointerCapture(down.pointerId);

@@ -1,6 +1,5 @@
 """Seeded simulations of the whole test."""
 
-import itertools
 from functools import partial
 
 import numpy as np
@@ -18,11 +17,17 @@ exact_lesion_tests = partial(roitest.lesion_tests, method="exact")
 
 def simulate(model, count, trial, seed=0):
     """`count` results that have a region. `trial(rng)` gives an image and its keywords."""
-    rng = np.random.default_rng(seed)
-    results = (
-        roitest.region_test(model, image, **k) for image, k in map(trial, itertools.repeat(rng))
-    )
-    return list(itertools.islice((r for r in results if r.status != "no_region"), count))
+    rng, results, refusals = np.random.default_rng(seed), [], 0
+    while len(results) < count:
+        image, keywords = trial(rng)
+        try:
+            result = roitest.region_test(model, image, **keywords)
+        except roitest.NoiseError:  # one image in 10,000 contradicts a right model by chance
+            refusals += 1
+            assert refusals <= 2
+        else:
+            results += [result] * (result.status != "no_region")
+    return results
 
 
 def assert_uniform(pvalues):

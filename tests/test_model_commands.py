@@ -1,6 +1,7 @@
 """`roitest inspect` and `roitest demo`, and the options for models and selections."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -123,9 +124,9 @@ def test_inspect(tmp_path):
 
 
 def test_the_demo_fools_only_the_naive_test():
-    on_noise, on_lesion = run("demo").split("A real lesion")
-    assert "naive test says real, the selective test noise" in on_noise
-    assert "naive test says real, the selective test real" in on_lesion
+    rows = re.findall(r"(\S+) +(\S+) +(real|no evidence)\n", run("demo"))
+    assert [verdict for _, _, verdict in rows] == ["no evidence", "real"] * 3
+    assert all(float(ordinary) < 0.05 for ordinary, _, _ in rows)
 
 
 def endless_job():

@@ -42,19 +42,22 @@ class OutlineEffect:
         assert self.bound is not None
         return self.bound.allowance(*self.measures) / self.error
 
+    @cached_property
+    def least(self) -> float:
+        """A smaller distance gets p = 1 without the table."""
+        assert self.bound is not None
+        least = self.bound.least_allowance(*self.measures) / self.error
+        return (
+            max(least + LEAD_FOR_OWN_TABLE, LEAST_FOR_OWN_TABLE) if self.needs_own_table else least
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         """A user's noise model may not pickle."""
-        return self.__dict__ | {"allowance": self.allowance, "bound": None}
+        return self.__dict__ | {"allowance": self.allowance, "least": self.least, "bound": None}
 
     def log_pvalue(self, distance: float) -> float:
         """For a mean that lies this far from the statistic."""
-        assert self.bound is not None
-        least = self.bound.least_allowance(*self.measures) / self.error
-        if self.needs_own_table:
-            least = max(least + LEAD_FOR_OWN_TABLE, LEAST_FOR_OWN_TABLE)
-        if distance <= least:
-            return 0.0
-        return log_pvalue(distance - self.allowance)
+        return 0.0 if distance <= self.least else log_pvalue(distance - self.allowance)
 
     def interval(self, tail: float) -> tuple[Interval, bool]:
         reach = self.allowance + margin(2 * tail)

@@ -43,6 +43,7 @@ def run_controls(
     """Score clear scans for --controls. The model must not have been trained on them."""
     from roitest.calibration.fit_controls import Fit
     from roitest.datasets.dataset import Reader, prediction_places, require_apart, take_places
+    from roitest.datasets.patients import with_patients
     from roitest.inference.selector import as_source
     from roitest.inference.specification import Specification
     from roitest.writing import require_writable
@@ -62,6 +63,6 @@ def run_controls(
     rows = {"with a region": f"{controls.scans_with_region} images"}
     rows |= {"strata": str(controls.strata)} if controls.strata else {}
     print_rows(rows | {"least p-value": f"{1 / (controls.fewest_patients() + 1):.3g}"})
-    if patients.patient is None and controls.patients == len({each.case for each in samples}):
+    if not with_patients(samples[:1], patients.patient, None)[0].case.patient:
         typer.echo("Each scan counts as one patient. If some share a patient, give --patient.")
     typer.echo(printable(f"Saved. Use it with --controls {out}, and the same model and rule."))

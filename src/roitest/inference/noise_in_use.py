@@ -87,11 +87,8 @@ class NoiseInUse:
 
     @property
     def is_fitted(self) -> bool:
-        """To this image, so that no other has the same noise."""
-        return adjust.FITTED in self.made or (self.is_approximate and not self._is_plain())
-
-    def _is_plain(self) -> bool:
-        return all(
+        """To this image, and by more than a factor, so that no other has the same noise."""
+        return self.is_approximate and not all(
             isinstance(m, IndependentNoise) and np.size(m.variance) == 1 for m, _ in self.parts
         )
 
@@ -107,11 +104,9 @@ class NoiseInUse:
         """How the images along the line must be rounded, if this one is rounded and left so."""
         if self.steps is None:
             return None
-        residual = self._statistic.residual(self._subject.frame.pixels).astype(np.float32)
-        axes, where = tuple(range(1, residual.ndim)), True if self.usable is None else self.usable
-        residual -= residual.mean(axes, np.float64, keepdims=True, where=where)
-        residual *= self.steps / self._sigmas().reshape(self.steps.shape) ** 2
-        return rounding.Rounding(self.steps, self.originals, residual.clip(-1, 1))
+        residual = self._statistic.residual(self._subject.frame.pixels)
+        tilts = rounding.tilts(residual, self.usable, self.steps, self._sigmas())
+        return rounding.Rounding(self.steps, self.originals, tilts)
 
     def _leave_out(self, blank: Bools) -> None:
         mask = self._subject.mask
@@ -164,7 +159,8 @@ class NoiseInUse:
         pair = Pair(pixels, expected, self._image_share, self._variance)
         if not pair.may_differ_in_gain(self.usable):
             return
-        if (gain := pair.gain(self._away, self._cancels_offsets())) is None:
+        whole = self._subject.whole(self._subject.selector.plain)
+        if (gain := pair.gain(self._away, self._statistic.cancels_offsets(whole))) is None:
             return
         if self._policy == "note":
             self._subject.notes.append(adjust.UNCHECKED.format(adjust.OTHER_GAIN))
@@ -172,13 +168,6 @@ class NoiseInUse:
         self._statistic.expected, self.gain_error = gain.factor * expected, gain.error * expected
         self._factor *= max(float(gain.factor.max()), 1.0) ** 2
         self.made.append(adjust.GAIN)
-
-    def _cancels_offsets(self) -> bool:
-        subject = self._subject
-        if (weights := self._statistic.weights(subject.whole(subject.selector.plain))) is None:
-            return True
-        rows = weights.dense(subject.frame.pixels.shape).reshape(len(subject.frame.pixels), -1)
-        return bool(np.abs(rows.sum(axis=1)).max() <= 1e-6 * np.abs(rows).sum())
 
     def _contradiction(self) -> str | None:
         storage, residual = self._storage, self._statistic.residual(self._subject.frame.pixels)
@@ -240,19 +229,16 @@ class NoiseInUse:
         self.made.append(adjust.FITTED)
 
     def _allow_for_rounding(self, steps: Floats) -> None:
-        subject, selector, pixels = (
-            self._subject,
-            self._subject.selector,
-            self._subject.frame.pixels,
-        )
+        subject, selector = self._subject, self._subject.selector
+        pixels = subject.frame.pixels
         # The channel with the fewest steps in a typical pixel's noise decides.
-        rng, _ = generator_for(pixels, subject.spec.rng, purpose=1)
-        noise_steps = float(np.min(self._sigmas() / np.maximum(steps.ravel(), 1e-300)))
+        noise_steps = float(np.min(self._sigmas() / np.maximum(steps, 1e-300)))
         is_coarse = noise_steps < rounding.COARSE
         wants_engine = self._policy == "note" or subject.spec.search == "engine"
         if not is_coarse and not (wants_engine and selector.has_scores):
             self.steps = steps
             return
+        rng, _ = generator_for(pixels, subject.spec.rng, purpose=1)
         dither = self.confined(rounding.DITHER * rng.standard_normal(pixels.shape))
         dither = dither[self.originals]
         dithered = pixels + steps * dither
@@ -265,19 +251,7 @@ class NoiseInUse:
             self.made.append(adjust.DITHERED)
 
     def _sigmas(self) -> Floats:
-        """For each channel, the noise of a typical pixel."""
-        shape, expected = self._subject.frame.pixels.shape, Expected.of([(self.image, 1.0)])
-        variance = expected and expected.variances[0]
-        if variance is None:
-            variance = self.image.draw(np.random.default_rng(0), shape) ** 2
-        if np.size(variance) > shape[0]:
-            pixels = np.broadcast_to(variance, shape)
-            variance = (
-                pixels[:, ... if self.usable is None else self.usable]
-                .reshape(shape[0], -1)
-                .mean(axis=1)
-            )
-        return np.sqrt(np.ravel(variance))
+        return rounding.typical_sigmas(self.image, self._subject.frame.pixels.shape, self.usable)
 
     def _share(self, originals: tuple[int, ...]) -> None:
         rank, is_same = len(self._subject.frame.space), self.reference is self.image

@@ -67,6 +67,13 @@ class Statistic:
             )
         return Weights(weights.own._replace(values=values)) if values.any() else None
 
+    def cancels_offsets(self, part: Part) -> bool:
+        """Do the weights add up to zero in each channel?"""
+        if (weights := self.weights(part)) is None:
+            return True
+        rows = weights.dense(self._frame.pixels.shape).reshape(len(self._frame.pixels), -1)
+        return bool(np.abs(rows.sum(axis=1)).max() <= 1e-6 * np.abs(rows).sum())
+
     def residual(self, pixels: Floats) -> Floats:
         return pixels if self.expected is None else pixels - self.expected
 

@@ -95,3 +95,16 @@ def test_the_table_and_the_methods_paragraph_record_the_noise_that_was_used(tmp_
     assert cohort.rows[0]["approximate"]
     assert "neighbours correlate by 0.7" in (tmp_path / "out" / "results.csv").read_text()
     assert adjustments.FITTED.account in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+def test_a_slightly_overstated_sigma_does_not_turn_all_the_anatomy_into_noise():
+    rng, lesion = np.random.default_rng(0), np.kron(demo.disc((15, 15), 3), np.ones((4, 4))) > 0
+    waves = 10 * np.sin(np.arange(128) / 4)
+    image = waves + rng.standard_normal((128, 128))
+    errors = [
+        roitest.region_test(roitest.Prediction(lesion), image, sigma=sigma).standard_error
+        for sigma in (1, 1.03, 1.2)
+    ]
+    assert errors[1] == pytest.approx(1.03 * errors[0])
+    # At worst, all that the white noise leaves of the variance is shared by the whole lesion.
+    assert 1.2 * errors[0] < errors[2] < np.sqrt(1.2**2 - 1) / 2

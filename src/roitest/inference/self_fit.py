@@ -13,6 +13,7 @@ from roitest.regions import Region
 from roitest.stats.fields import Stationary
 from roitest.stats.fitting import fit_noise
 from roitest.stats.patches import Patch
+from roitest.stats.robust import robust_sigma
 from roitest.stats.roughness import box_around
 
 MOST_VALUES = 2**20
@@ -87,5 +88,19 @@ def _fitted(pixels: Floats, mask: Bools, most_variance: float | None) -> Station
     lengths = iter(model.kernel.shape)
     kernel = model.kernel.reshape([next(lengths) if n > 1 else 1 for n in mask.shape])
     variance = model.variance * (1 if model.channels is None else model.channels.diagonal().max())
-    factor = 1.0 if most_variance is None else min(most_variance / variance, 1.0)
-    return Stationary(factor * kernel, channels=model.channels)
+    if most_variance is None or variance <= most_variance:
+        return Stationary(kernel, channels=model.channels)
+    # The excess is anatomy, which is smooth. So only the correlated part is scaled down to fit.
+    white = min(_white_variance(pixels, mask), most_variance)
+    factor = (most_variance - white) / (variance - white)
+    kernel = factor * kernel
+    kernel.flat[kernel.size // 2] += (1 - factor) * white * model.variance / variance
+    return Stationary(kernel, channels=model.channels)
+
+
+def _white_variance(pixels: Floats, mask: Bools) -> float:
+    """That of the part that is independent between pixels, in the channel with least of it."""
+    try:
+        return float(robust_sigma(pixels, mask).min() ** 2)
+    except NoiseError:  # the image is mostly flat
+        return 0.0

@@ -21,8 +21,8 @@ from roitest.stats.noise import IndependentNoise, NoiseModel
 
 # One check in 10,000 of a right model goes this far.
 SIGNIFICANCE = 3.7
-# However significant, a variance within this share of the model's does no harm.
-TOLERANCE = 0.05
+# However significant, a variance within these shares below and above the model's does little harm.
+TOLERANCES = 0.1, 0.05
 # Squares are cut off here, so that a few edges count for little; a normal's then has this mean.
 _CAP, _CAPPED_MEAN = 6.25, 0.97755
 MOST_VALUES = 2**18
@@ -187,4 +187,5 @@ def _standard_errors_off(values: Floats, variance: Any, overlap: float) -> float
     squares /= variance
     ratio = float(np.minimum(squares, _CAP, out=squares).sum()) / squares.size / _CAPPED_MEAN
     spread = 2 * overlap / (9 * squares.size)
-    return 0.0 if abs(ratio - 1) < TOLERANCE else (ratio ** (1 / 3) - 1 + spread) / spread**0.5
+    is_near = 1 - TOLERANCES[0] < ratio < 1 + TOLERANCES[1]
+    return 0.0 if is_near else (ratio ** (1 / 3) - 1 + spread) / spread**0.5

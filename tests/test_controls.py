@@ -6,6 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from scipy import ndimage
 
@@ -116,6 +117,16 @@ def test_bare_masks_are_ranked_by_their_largest_lesion_whatever_its_label():
     assert results.adjusted_pvalues.tolist() == pytest.approx([3 / 25, 1])
 
 
+def test_a_mask_is_as_strong_whether_it_was_saved_with_1_or_255():
+    masks, half = [(bars(n).values != 0) * 1 for n in range(3, 27)], Threshold(0.5)
+    controls = roitest.fit_controls(Prediction(masks), CLEAR, select=half)
+    tested = Prediction(255 * masks[0])
+    assert (
+        roitest.region_test(tested, demo.patient_image(), controls=controls, select=half).pvalue
+        == 1
+    )
+
+
 def test_an_own_score_ranks_whole_regions_and_lesions_each_among_their_like():
     def area(image, region, scores):
         return region.sum()
@@ -179,6 +190,7 @@ def test_what_does_not_go_with_the_controls_is_refused(changes, message):
 def test_controls_within_masks_refuse_a_scan_without_one():
     masks = [demo.disc((16, 16), 9)] * len(CLEAR)
     controls = roitest.fit_controls(MODEL, CLEAR, per_scan={"mask": masks})
+    assert repr(controls) == repr(roitest.fit_controls(MODEL, CLEAR, mask=masks))
     image = demo.patient_image()
     assert roitest.region_test(MODEL, image, controls=controls, mask=masks[0]).pvalue == 1 / 25
     with pytest.raises(OptionError, match="needs its `mask`"):
@@ -191,7 +203,9 @@ def test_controls_within_masks_refuse_a_scan_without_one():
         ([], {}, "no scans"),
         (CLEAR, {"groups": [1, 2]}, "24 scans, but 2 `groups`"),
         (CLEAR[:2], {"groups": [1, float("nan")]}, "none may be missing"),
+        (CLEAR[:2], {"groups": pandas.array([1, None], "Int64")}, "none may be missing"),
         (CLEAR[:2], {"groups": "ab"}, "must be a list"),
+        (CLEAR[:2], {"groups": {0: "a", 1: "a"}}, "must be a list"),
         (CLEAR[:3] * 2, {}, "scan 1 and scan 4 are the same images"),
         ([CLEAR[0], np.full((32, 32), np.nan)], {}, "Scan 2"),
         (CLEAR, {"score": lambda *_: float("nan")}, "returned NaN"),

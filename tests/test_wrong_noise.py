@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from wrong_noise import BLOBS, BOX, COLOUR, HEAD, TRIALS, anatomy, blurred, outcomes, white
 
 import roitest
 from roitest import Threshold, demo
 from roitest.inference import adjustments
 
-REFUSED_BY_SPLIT = ("estimated", "correlated", "overstated", "tinted", "out of line")
+REFUSED_BY_SPLIT = ("estimated", "correlated", "overstated", "tinted")
+UNEVEN = ("rounded, then stretched", "flat-fielded", "half precision", "uniformly")
 
 
 @pytest.mark.parametrize("method", ["hybrid", "split"])
@@ -17,9 +19,9 @@ def test_false_positives(name, method):
     count = 300 if name.startswith(("estimated", "correlated")) else 600
     results, refusals = outcomes(TRIALS[name], method, count)
     assert sum(result.pvalue <= 0.05 for result in results) <= 0.07 * count
-    if method == "split" and any(word in name for word in REFUSED_BY_SPLIT):
+    if method == "split" and any(word in name for word in REFUSED_BY_SPLIT + UNEVEN):
         assert refusals >= 0.98 * count
-    else:
+    elif method == "hybrid" or "out of line" not in name:
         assert refusals <= 0.01 * count
 
 
@@ -108,3 +110,35 @@ def test_a_slightly_overstated_sigma_does_not_turn_all_the_anatomy_into_noise():
     assert errors[1] == pytest.approx(1.03 * errors[0])
     # At worst, all that the white noise leaves of the variance is shared by the whole lesion.
     assert 1.2 * errors[0] < errors[2] < np.sqrt(1.2**2 - 1) / 2
+
+
+def large_disc(centre, radius):
+    return np.hypot(*(np.indices((64, 64)) - centre)) <= radius
+
+
+@pytest.mark.parametrize("method", ["hybrid", "split"])
+def test_a_lesion_that_went_does_not_hide_one_that_came(method):
+    rng, mean = np.random.default_rng(0), ndimage.zoom(anatomy(np.random.default_rng(1)), 2)
+    image = mean + 25 * large_disc(16, 6) + rng.normal(0, 5, mean.shape)
+    reference = roitest.Reference(mean + 25 * large_disc(44, 10) + rng.normal(0, 5, mean.shape))
+
+    def risen(image):
+        return ndimage.uniform_filter(image - mean, 3) > 14
+
+    result = roitest.region_test(risen, image, sigma=5, contrast=reference, method=method)
+    assert (result.pvalue < 1e-20, result.notes) == (True, ())
+
+
+@pytest.mark.parametrize(("level", "height", "row"), [(60, -100, 16), (200, 100, 3)])
+def test_a_clipped_lesion_is_not_taken_for_padding(level, height, row):
+    noise = 10 * white(np.random.default_rng(0))
+    image = (level + noise + height * demo.disc((row, 16), 7)).round().clip(0, 255)
+    assert roitest.region_test(lambda x: abs(x - level) > 45, image, sigma=10).pvalue < 1e-20
+
+
+@pytest.mark.parametrize("sigma", [1.2, "estimate"])
+@pytest.mark.parametrize("hole", [-1, 14])
+def test_a_large_or_hollow_lesion_in_white_noise_is_found(sigma, hole):
+    lesion = large_disc(32, 20) & ~large_disc(32, hole)
+    image = np.random.default_rng(0).standard_normal((64, 64)) + 3 * lesion
+    assert roitest.region_test(BOX, image, sigma=sigma, select=Threshold(1.5)).pvalue < 1e-20

@@ -67,6 +67,14 @@ def rounded(model, sigma, select):
     return lambda rng: (model, (sigma * white(rng)).round(), {"sigma": sigma, "select": select})
 
 
+def rounded_and(change, sigma=1):
+    def trial(rng):
+        image = change(50 + (sigma * white(rng)).round(), rng) - 50
+        return PIXELWISE, image, {"sigma": sigma, "select": Threshold(2 * sigma + 0.5)}
+
+    return trial
+
+
 def stripped(keep):
     return lambda rng: (BLOBS_AT_100, (100 + 10 * white(rng)) * keep, {"sigma": 10})
 
@@ -117,6 +125,15 @@ TRIALS = {
         ((100 + 5 * white(rng)).round() / 255).astype(np.float32),
         {"sigma": 5 / 255, "select": Threshold(108.5 / 255)},
     ),
+    "rounded, then stretched": rounded_and(lambda x, rng: (2.55 * x).round() / 2.55),
+    "rounded finely, then stretched": rounded_and(lambda x, rng: (2.55 * x).round() / 2.55, 6),
+    "rounded, then flat-fielded": rounded_and(lambda x, rng: x * np.linspace(0.999, 1.001, SIDE)),
+    "rounded, then in half precision": rounded_and(
+        lambda x, rng: 255 * (x / 255).astype("f2").astype(float)
+    ),
+    "rounded, then dithered uniformly": rounded_and(
+        lambda x, rng: x + rng.uniform(-0.5, 0.5, x.shape)
+    ),
     "estimated, JPEG": lambda rng: (
         BLOBS_AT_100,
         jpeg(100 + 14 * white(rng), 30),
@@ -136,7 +153,12 @@ TRIALS = {
     "grey for a colour model": copied(lambda image: image[..., 0]),
     "one reference four times": against_reference(lambda mean: mean, copies=4),
     "a reference with more gain": against_reference(lambda mean: 1.05 * mean),
-    "the same with a ring": against_reference(lambda mean: 1.05 * mean, roitest.Ring(3)),
+    "a reference a little out of line": against_reference(
+        lambda mean: ndimage.shift(mean, (0.15, 0.1), order=1, mode="nearest")
+    ),
+    "a reference with more gain, and a ring": against_reference(
+        lambda mean: 1.05 * mean, roitest.Ring(3)
+    ),
     "a reference out of line": against_reference(
         lambda mean: ndimage.shift(mean, (0.5, 0), order=1, mode="nearest")
     ),

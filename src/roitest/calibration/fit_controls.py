@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from roitest.calibration.nulls import ClearScan, clear_scans
 from roitest.controls.pipeline import Pipeline
@@ -25,6 +27,8 @@ from roitest.inference.subject import Subject
 from roitest.io.files import naming
 from roitest.parallel.pools import open_pool
 from roitest.parallel.progress import progress_bar
+
+_MISSING = ("None", "nan", "<NA>")
 
 
 def fit_controls(
@@ -53,7 +57,7 @@ def fit_controls(
         groups: The patient of each scan; by default each scan is one. For files, it may also be
             a regular expression, as `cohort_test`'s `patient`, and has the same default.
         strata: The same for each scan's scanner or site. A scan is ranked within its own.
-        select, mask: As they will be in the tests.
+        select, mask: As they will be in the tests. Images may have a list of masks.
         score: A function of an image, a region and the score map, which is higher for a stronger
             finding. By default, the region's highest score.
         per_scan: For images that each have a mask: `{"mask": masks}`.
@@ -82,6 +86,8 @@ def fit_controls(
         return Fit(source, spec, reader).on_files(samples, groups, strata, workers)
     if (channel, slices, key, modalities) != (None,) * 4:
         raise OptionError("`channel`, `slices`, `key` and `modalities` are for files only.")
+    if isinstance(mask, list | tuple) and len(mask) == len(scans) and np.ndim(mask[0]) > 1:
+        spec, per_scan = replace(spec, mask=None), {"mask": mask, **(per_scan or {})}
     if set(per_scan or ()) - {"mask"}:
         raise OptionError('Of `per_scan`, controls take only "mask".')
     names: list[Hashable] = [f"scan {index + 1}" for index in range(len(scans))]
@@ -97,7 +103,9 @@ def _is_path(given: Any) -> bool:
 
 def _listed(given: Any, name: str) -> Any:
     """What can be indexed is left so, since it may read its items only when asked."""
-    if isinstance(given, str) or not (isinstance(given, Iterable) or hasattr(given, "__len__")):
+    if isinstance(given, str | Mapping | Set) or not (
+        isinstance(given, Iterable) or hasattr(given, "__len__")
+    ):
         raise OptionError(f"`{name}` must be a list, with one entry for each scan.")
     is_indexed = hasattr(given, "__getitem__") and not hasattr(given, "keys")
     return given if is_indexed else list(given)
@@ -106,7 +114,7 @@ def _listed(given: Any, name: str) -> Any:
 def _one_each(given: Any, count: int, name: str) -> list[Hashable]:
     if len(labels := list(_listed(given, name))) != count:
         raise OptionError(f"There are {count} scans, but {len(labels)} `{name}`.")
-    if any(not isinstance(each, Hashable) or each is None or each != each for each in labels):
+    if any(not isinstance(each, Hashable) or str(each) in _MISSING for each in labels):
         raise OptionError(f"Each of `{name}` must be a name or a number, and none may be missing.")
     return labels
 

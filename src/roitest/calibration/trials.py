@@ -112,6 +112,8 @@ def calibrate(
         return run.on_simulation(trials, shape, background, noise, level, workers)
     if not (shape is None and background is None and noise is None):
         raise OptionError("`shape`, `background` and `noise` are for simulated images only.")
+    if isinstance(groups, Mapping):
+        raise OptionError("`groups` must be a list, with one entry for each scan.")
     if groups is not None and len(groups) != len(scans):
         raise OptionError(f"There are {len(scans)} scans, but {len(groups)} `groups`.")
     groups = None if groups is None else list(groups)

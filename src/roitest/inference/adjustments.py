@@ -49,8 +49,15 @@ GAIN = Adjustment(
     "Approximate: the references differ in gain, which was matched outside the region.",
     "the references' gain was matched to the image outside the region",
 )
-ALL = (ESTIMATED, FITTED, DITHERED, BLANK, COPIED, REPEATED, GAIN)
-APPROXIMATE = (ESTIMATED, FITTED, GAIN)
+ALIGNED = Adjustment(
+    "references' shift allowed for",
+    "Approximate: the references are slightly out of line, or differ in sharpness. That was "
+    "estimated outside the region and allowed for, which costs power: register them better.",
+    "a slight shift or blur of the references was estimated outside the region, subtracted, and "
+    "added to the standard error",
+)
+ALL = (ESTIMATED, FITTED, DITHERED, BLANK, COPIED, REPEATED, GAIN, ALIGNED)
+APPROXIMATE = (ESTIMATED, FITTED, GAIN, ALIGNED)
 
 TOO_SMOOTH = (
     "Neighbouring pixels or channels differ clearly less than the noise model says: it overstates "
@@ -60,7 +67,10 @@ TOO_DIFFERENT = (
     "Outside the region, the image differs from its references by clearly more than the noise "
     "model says. They may be out of line, or the noise may be understated."
 )
+UNEVEN = "The image was rounded coarsely and then changed, so its noise is not Gaussian."
 OTHER_GAIN = "The references differ from the image in gain."
+OUT_OF_LINE = "The references are slightly out of line, or differ in sharpness."
+ALL_BLANK = "The region lies wholly in a flat area, such as padding, so nothing of it is tested."
 HAS_BLANK = "The image has perfectly flat areas, which have no noise: leave them out with a mask."
 UNCHECKED = "{} This method takes the noise as given, so p may be too small. The default does not."
 REFUSAL = (

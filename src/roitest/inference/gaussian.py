@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -61,8 +62,8 @@ class GaussianNull:
             from_references = factor * (
                 variance if other is noise else self._variance(other, weights)
             )
-        if (moved := self.noise.gain_error) is not None:
-            rest = self.once(weights.shared, "gain", lambda patch: applied(patch, moved))
+        for moved in self.noise.matching_errors:
+            rest = self.once(weights.shared, id(moved), partial(applied, pixels=moved))
             from_references += (applied(weights.own, moved) + (rest or 0.0)) ** 2
         shared = self.once(weights.shared, "value", lambda patch: applied(patch, self._residual))
         statistic = applied(weights.own, self._residual) + (shared or 0.0)

@@ -12,13 +12,13 @@ from roitest.errors import NoiseError
 from roitest.inference import adjustments as adjust
 from roitest.inference import rounding
 from roitest.inference.randomness import generator_for
-from roitest.inference.references import CONFIRMING, Pair, away_from, distinct
+from roitest.inference.references import CONFIRMING, Pair, distinct
 from roitest.inference.statistic import Statistic
 from roitest.inference.subject import Subject
 from roitest.stats.combined import plus_independent, with_copies
 from roitest.stats.noise import IndependentNoise, NoiseModel
 from roitest.stats.roughness import Expected, is_too_large, is_too_smooth
-from roitest.stats.storage import storage_of
+from roitest.stats.storage import storage_of, without_clipped_lesions
 
 # A fit of independent pixels counts edges as noise, and a robust level does not. So the fit
 # replaces that level only if the variance grows by this factor, as it does if channels share noise.
@@ -54,18 +54,23 @@ class NoiseInUse:
         """Of a rounded image that is left so, if images along its line must be rounded too."""
         self.noisy: Bools | None = None
         """Where the image has noise, if not everywhere."""
-        self.gain_error: Floats | None = None
-        """How far one standard error of a matched gain moves the references."""
+        self.matching_errors: list[Floats] = []
+        """How far one standard error of each adjustment to the references moves them."""
         self.usable = subject.mask
-        if storage.blank is not None:
-            self._leave_out(storage.blank)
+        if (blank := storage.blank) is not None:
+            blank = without_clipped_lesions(blank, subject.selector.plain.region)
+        if blank is not None:
+            self._leave_out(blank)
         self._count_references()
         sigma = subject.record.sigma
         self.image, self.reference = given_noises(
             subject, self._level() if is_estimated(sigma) else sigma
         )
+        if not storage.is_on_grid and self._noise_in(storage.steps) < rounding.FEWEST_STEPS:
+            self._storage = storage = storage._replace(steps=None)
         if self._count:
             self._match_gain()
+            self._match_alignment()
         if is_estimated(sigma):
             self._estimate()
         elif (doubt := self._contradiction()) is not None:
@@ -119,6 +124,8 @@ class NoiseInUse:
         if is_weighed:
             self._statistic.weigh_only(self.usable)
             self.made.append(adjust.BLANK)
+            region = self._subject.selector.plain.region
+            self._subject.notes += [adjust.ALL_BLANK] * bool(region.any() and blank[region].all())
 
     def _count_references(self) -> None:
         statistic = self._statistic
@@ -148,26 +155,45 @@ class NoiseInUse:
         probe = np.random.default_rng(0).standard_normal(self._subject.frame.pixels.shape)
         return float(np.vdot(probe, self.image.times(probe))) / self._variance(probe)
 
+    def _pair(self) -> Pair:
+        assert self._statistic.expected is not None
+        pixels, expected = self._subject.frame.pixels, self._statistic.expected
+        return Pair(pixels, expected, self._image_share, self._variance)
+
     @cached_property
-    def _away(self) -> Bools:
-        return away_from(self._subject.selector.plain.region, self.usable)
+    def _unchanged(self) -> Bools:
+        return self._pair().unchanged(self._subject.selector.plain.region, self.usable)
 
     def _match_gain(self) -> None:
         """All the pixels must show it first: those outside the region are a selected sample."""
-        pixels, expected = self._subject.frame.pixels, self._statistic.expected
-        assert expected is not None
-        pair = Pair(pixels, expected, self._image_share, self._variance)
+        pair, whole = self._pair(), self._subject.whole(self._subject.selector.plain)
         if not pair.may_differ_in_gain(self.usable):
             return
-        whole = self._subject.whole(self._subject.selector.plain)
-        if (gain := pair.gain(self._away, self._statistic.cancels_offsets(whole))) is None:
-            return
+        # Outside its own region the image's noise is too low, which would pass for a gain.
+        selector = self._subject.selector
+        marking = selector.mark(pair.mean()) if selector.source.can_rerun else selector.plain
+        unchanged = pair.unchanged(marking.region, self.usable)
+        gain = pair.gain(self.usable, unchanged, self._statistic.cancels_offsets(whole))
+        if gain is not None and self._may_match(adjust.OTHER_GAIN):
+            self._statistic.expected = gain.factor * pair.reference
+            self.matching_errors.append(gain.error * pair.reference)
+            self._factor *= max(float(gain.factor.max()), 1.0) ** 2
+            self.made.append(adjust.GAIN)
+
+    def _match_alignment(self) -> None:
+        pair = self._pair()
+        added = pair.misalignment(self.usable, lambda: self._unchanged)
+        if added is not None and self._may_match(adjust.OUT_OF_LINE):
+            self._statistic.expected = pair.reference + added
+            self.matching_errors.append(
+                added
+            )  # a rough estimate, which may be off by all of itself
+            self.made.append(adjust.ALIGNED)
+
+    def _may_match(self, doubt: str) -> bool:
         if self._policy == "note":
-            self._subject.notes.append(adjust.UNCHECKED.format(adjust.OTHER_GAIN))
-            return
-        self._statistic.expected, self.gain_error = gain.factor * expected, gain.error * expected
-        self._factor *= max(float(gain.factor.max()), 1.0) ** 2
-        self.made.append(adjust.GAIN)
+            self._subject.notes.append(adjust.UNCHECKED.format(doubt))
+        return self._policy != "note"
 
     def _contradiction(self) -> str | None:
         storage, residual = self._storage, self._statistic.residual(self._subject.frame.pixels)
@@ -185,7 +211,7 @@ class NoiseInUse:
         if is_too_smooth(residual, self.usable, expected):
             return adjust.TOO_SMOOTH
         if self._count and is_too_large(residual, self.usable, expected):
-            is_everywhere = is_too_large(residual, self._away, expected, CONFIRMING)
+            is_everywhere = is_too_large(residual, self._unchanged, expected, CONFIRMING)
             return adjust.TOO_DIFFERENT if is_everywhere else None
         return None
 
@@ -231,24 +257,33 @@ class NoiseInUse:
     def _allow_for_rounding(self, steps: Floats) -> None:
         subject, selector = self._subject, self._subject.selector
         pixels = subject.frame.pixels
-        # The channel with the fewest steps in a typical pixel's noise decides.
-        noise_steps = float(np.min(self._sigmas() / np.maximum(steps, 1e-300)))
+        noise_steps = self._noise_in(steps)
         is_coarse = noise_steps < rounding.COARSE
+        if is_coarse and not self._storage.is_on_grid and self._policy == "refuse":
+            raise NoiseError(adjust.REFUSAL.format(adjust.UNEVEN))
+        if not (is_coarse or selector.source.can_rerun):
+            return  # only a search could be misled
         wants_engine = self._policy == "note" or subject.spec.search == "engine"
-        if not is_coarse and not (wants_engine and selector.has_scores):
+        if self._storage.is_on_grid and not (is_coarse or (wants_engine and selector.has_scores)):
             self.steps = steps
             return
         rng, _ = generator_for(pixels, subject.spec.rng, purpose=1)
         dither = self.confined(rounding.DITHER * rng.standard_normal(pixels.shape))
         dither = dither[self.originals]
         dithered = pixels + steps * dither
-        if is_coarse or rounding.are_rounded(
-            selector.plain, selector.mark(dithered), dither, noise_steps
+        if (
+            is_coarse
+            or not selector.has_scores
+            or rounding.are_rounded(selector.plain, selector.mark(dithered), dither, noise_steps)
         ):
             subject.replace_image(dithered)
             self.reference = plus_independent(self.reference, steps**2 / 12)
             self.image = plus_independent(self.image, steps**2 * (rounding.DITHER**2 + 1 / 12))
             self.made.append(adjust.DITHERED)
+
+    def _noise_in(self, steps: Any) -> float:
+        """How many steps wide it is, in the channel where those are fewest."""
+        return float(np.min(self._sigmas() / np.maximum(steps, 1e-300)))
 
     def _sigmas(self) -> Floats:
         return rounding.typical_sigmas(self.image, self._subject.frame.pixels.shape, self.usable)

@@ -27,6 +27,8 @@ DITHER = 0.6
 """In steps. What is left of the grid is then under a thousandth of the density."""
 COARSE = 4.0
 """Noise of fewer steps than this is too far from Gaussian, once it is rounded."""
+FEWEST_STEPS = 0.6
+"""Values that only gather near a grid, and further apart than that, are tissues and not steps."""
 NEAREST = 32
 
 

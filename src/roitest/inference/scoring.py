@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from roitest.arrays import Floats
 from roitest.controls.appearance import Appearance
 from roitest.controls.pipeline import Pipeline, layout_words, rule_words, score_words, source_words
 from roitest.controls.ranking import NOTHING, Score
@@ -22,12 +23,20 @@ def pipeline_of(source: Source, spec: Specification) -> Pipeline:
     return Pipeline(source_words(source), selection, score_words(spec.score))
 
 
+def _is_bare_mask(scores: Floats) -> bool:
+    """Programs save the same mask as 0 and 1, or as 0 and 255."""
+    top = scores.max()
+    return bool(top > 1 and top % 1 == 0 and ((scores == 0) | (scores == top)).all())
+
+
 class Scoring:
     """It costs the one forward pass that marks the region."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._own_score = subject, subject.spec.score
         self.marking, self._strengths = subject.selector.with_strengths()
+        if not subject.selector.source.can_rerun and _is_bare_mask(self._strengths):
+            self._strengths = self._strengths.clip(max=1)
         pixels = subject.frame.pixels
         self.code, self.appearance = scan_code(pixels, self.marking.region), Appearance.of(pixels)
         layout = layout_words(len(pixels), sum(length > 1 for length in pixels.shape[1:]))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
+from scipy import ndimage
 
 from roitest.arrays import Bools, Floats
 from roitest.errors import NoiseError
 from roitest.hypotheses.parts import lesions_of
 from roitest.regions import Region
 from roitest.stats.fields import Stationary
-from roitest.stats.fitting import fit_noise
+from roitest.stats.fitting import FEWEST_PIXELS, fit_noise
 from roitest.stats.patches import Patch
 from roitest.stats.robust import robust_sigma
 from roitest.stats.roughness import box_around
@@ -25,6 +26,10 @@ COMPACT = 2.0
 MOST_LESIONS = 8
 # Of the pixels. With more left out, too little of the noise would be seen.
 LARGEST_SHARE = 0.25
+# Standard deviations. Patches of noise that is nearly white are lower.
+HIGH = 2.0
+# The width of the band along a region's outline, where it may be marked wrongly.
+BORDER = 5
 
 
 def self_fitted(
@@ -40,6 +45,8 @@ def self_fitted(
         image[:, *box],
         np.ones(region[box].shape, bool) if usable is None else usable[box],
     )
+    if (white := _white_but_for_steps(pixels, mask, region[box], most_variance)) is not None:
+        return white
     lesions = _compact_lesions(region[box] & mask, int(mask.sum()))
     if not lesions:
         return _fitted(pixels, mask, most_variance)
@@ -63,6 +70,28 @@ def self_fitted(
         return rest if len(obvious) == len(lesions) else without(obvious)
     rest = rest if len(lesions) == 1 else without([0])
     return rest if rest.kernel.size == 1 else without([])
+
+
+def _white_but_for_steps(
+    pixels: Floats, mask: Bools, region: Bools, most_variance: float | None
+) -> Stationary | None:
+    """The noise of a bright region of any size or shape in independent pixels, if it is that."""
+    inside, outside = mask & region, mask & ~region
+    is_border = ndimage.maximum_filter(region, BORDER) != ndimage.minimum_filter(region, BORDER)
+    kept = mask & ~is_border
+    if not (inside.any() and (outside & kept).any()) or kept.sum() < 2 * FEWEST_PIXELS:
+        return None
+    # Medians, since the region may hold a little of its surroundings.
+    step = np.median(pixels[:, inside], axis=1) - np.median(pixels[:, outside], axis=1)
+    rest = pixels - np.multiply.outer(step, region)
+    if not np.any(np.abs(step) > HIGH * rest[:, kept].std(axis=1)):
+        return None
+    if (core := inside & kept).any():
+        rest[:, core] -= (rest[:, core].mean(axis=1) - rest[:, outside & kept].mean(axis=1))[
+            :, None
+        ]
+    noise = _fitted(rest, kept, most_variance)
+    return noise if noise.kernel.size == 1 else None
 
 
 def _compact_lesions(region: Bools, pixels: int) -> list[Region]:

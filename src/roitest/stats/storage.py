@@ -1,6 +1,6 @@
 """What an image's values show of how it was made: rounding, blank areas and copied channels.
 
-Continuous noise never repeats a value, so an image without repeats has none of them.
+Continuous noise neither repeats its values nor bunches them, so most images need only be sorted.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Bools, Floats
+from roitest.arrays import Array, Bools, Floats
+from roitest.stats import levels
 
 SAMPLE = 4096
 # Noise that is rounded to its own standard deviation leaves 72% of neighbours unequal, and to three
@@ -21,6 +22,11 @@ FEWEST_PIXELS = 48
 CHANCE = 1e-4
 SHORTEST_RUN = 5
 COPIED_SHARE = 0.95
+# A lesion fills this much of its box, unlike the corners around a round field of view, and at most
+# that much of the image.
+SOLID, LARGEST_LESION = 0.4, 0.2
+# Of two independent standard normals.
+_MEAN_DIFFERENCE = 2 / math.sqrt(math.pi)
 
 
 class Storage(NamedTuple):
@@ -32,6 +38,8 @@ class Storage(NamedTuple):
     """For each channel, the one that it is a copy of, or itself."""
     is_drawing: bool = False
     """It has no noise to speak of."""
+    is_on_grid: bool = True
+    """The values are whole multiples of the `steps` apart, and not only about so."""
 
 
 def storage_of(image: Floats) -> Storage:
@@ -41,27 +49,40 @@ def storage_of(image: Floats) -> Storage:
     sample = flat[:, :: flat.shape[1] // SAMPLE | 1]
     ordered = np.sort(sample, axis=None)
     # Single precision repeats a value or two by chance.
-    if np.count_nonzero(ordered[1:] == ordered[:-1]) <= ordered.size // 1000:
-        return Storage()
-    blank = _blank(image)
+    has_repeats = np.count_nonzero(ordered[1:] == ordered[:-1]) > ordered.size // 1000
+    per_channel = (len(image), *[1] * (image.ndim - 1))
+    if not (has_repeats or levels.are_clustered(ordered)):
+        is_dithered = levels.has_uniform_dither(_line(flat[0]))
+        return Storage(np.ones(per_channel), is_on_grid=False) if is_dithered else Storage()
+    blank = _blank(image) if has_repeats else np.zeros(image.shape[1:], bool)
     if image[0].size < FEWEST_PIXELS or _unequal_share(image, ~blank) < LEAST_UNEQUAL:
         return Storage(is_drawing=True)
     places = np.flatnonzero(~blank)
     sample = flat[:, places[:: len(places) // SAMPLE | 1]]
-    steps = np.array([_step(channel) for channel in sample]).reshape(-1, *[1] * blank.ndim)
-    return Storage(steps if steps.any() else None, blank if blank.any() else None, _copies(sample))
+    lines = flat[:, _line(places)]
+    steps, are_exact = zip(*map(_step, sample, lines), strict=True)
+    return Storage(
+        np.reshape(steps, per_channel) if any(steps) else None,
+        blank if blank.any() else None,
+        _copies(sample),
+        is_on_grid=all(are_exact),
+    )
 
 
-def _step(values: Floats) -> float:
-    levels = np.unique(values)
-    if not 1 < len(levels) < 0.99 * len(values):
-        return 0.0
-    gaps = np.diff(levels)
-    multiples = gaps / np.quantile(gaps, 0.1, method="lower")
-    is_whole = np.abs(multiples - multiples.round()) < 0.02
-    counted = is_whole & (multiples > 0.5)
-    step = float(gaps[counted].sum() / multiples[counted].round().sum())
-    return step if is_whole.mean() > 0.9 else 0.0
+def _line(values: Array) -> Array:
+    """A run of neighbours from the middle."""
+    start = max(len(values) - SAMPLE, 0) // 2
+    return values[start : start + SAMPLE]
+
+
+def _step(sample: Floats, line: Floats) -> tuple[float, bool]:
+    """Of one channel, and whether it is exact."""
+    exact = levels.exact_step(sample)
+    noise = float(np.abs(np.diff(line)).mean()) / _MEAN_DIFFERENCE
+    rough = levels.rough_step(sample, noise) if noise else 0.0
+    if rough > 1.1 * exact:
+        return rough, False
+    return (exact, True) if exact or not levels.has_uniform_dither(line) else (1.0, False)
 
 
 def _copies(sample: Floats) -> tuple[int, ...] | None:
@@ -106,12 +127,28 @@ def _blank(image: Floats) -> Bools:
 
     inner = np.zeros(first.shape, bool)
     inner[*(slice(1, -1) if n > 2 else slice(None) for n in first.shape)] = True
-    levels = np.unique(first[blank & (~inner | (first <= np.median(first[~blank])))])
-    is_level = np.isin(first, levels)
+    blank_values = np.unique(first[blank & (~inner | (first <= np.median(first[~blank])))])
+    is_level = np.isin(first, blank_values)
     numbers, count = ndimage.label(is_level)
     has_run = np.zeros(count + 1, bool)
     has_run[numbers[blank & is_level]] = True
     return np.asarray(has_run[numbers])
+
+
+def without_clipped_lesions(blank: Bools, region: Bools) -> Bools | None:
+    """A small, solid flat area that was selected is a clipped lesion, not padding."""
+    if not (blank & region).any():
+        return blank
+    from scipy import ndimage
+
+    numbers, blank = ndimage.label(blank)[0], blank.copy()
+    for number, box in enumerate(ndimage.find_objects(numbers), start=1):
+        area = numbers[box] == number
+        spans_image = any(1 < n == side for n, side in zip(blank.shape, area.shape, strict=True))
+        is_compact = area.mean() > SOLID and area.sum() < LARGEST_LESION * blank.size
+        if is_compact and not spans_image and region[box][area].mean() > 0.5:
+            blank[box] &= ~area
+    return blank if blank.any() else None
 
 
 def _runs(marks: Bools, length: int) -> Bools:

@@ -74,7 +74,14 @@ def _power(model: Any, mean: Floats, select: Any, way: str, trials: int) -> Esti
     rng = np.random.default_rng(10)
     images = (mean + rng.standard_normal(mean.shape) for _ in range(trials))
     options = {"sigma": 1.0, "select": select, "alpha": LEVEL, **WAYS[way]}
-    return share([roitest.region_test(model, x, **options).pvalue <= LEVEL for x in images])
+
+    def is_significant(image: Floats) -> bool:
+        try:
+            return roitest.region_test(model, image, **options).pvalue <= LEVEL
+        except roitest.NoiseError:  # "split" refuses the rare image that looks too smooth
+            return False
+
+    return share(list(map(is_significant, images)))
 
 
 def _volume_network(settings: Settings) -> roitest.Model:

@@ -1,6 +1,7 @@
 """A model, a module, a function and a saved prediction mark and test the same regions."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -353,3 +354,18 @@ def test_the_command_takes_predictions(command, named):
 )
 def test_bad_commands(command, line, message):
     assert message in command(f"test {line}", code=2)
+
+
+def test_the_examples_of_the_manual(study, command):
+    text = (Path(__file__).parents[1] / "docs" / "sources.md").read_text("utf-8")
+    first, second = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    exec(first + second, names := {})
+    assert names["result"].pvalue < 0.05
+    Path("lab_pipeline.py").write_text(first)
+    Path("marked").rename("predicted")
+    for index, line in enumerate(re.findall(r"^roitest (.*)", text, re.MULTILINE)):
+        line = line.replace("pipeline", "lab_pipeline").replace("results", f"results{index}")
+        if "{name}" in line:
+            for name in SCANS:
+                Path(f"predicted/{name}.png").rename(f"scans/{name}-label.png")
+        assert len(command(line.replace('"', "") + " --workers 0")) == len(SCANS)

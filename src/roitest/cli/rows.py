@@ -12,9 +12,9 @@ from roitest.drawing.wording import format_pvalue
 if TYPE_CHECKING:
     from roitest.cohort.table import Cohort
 
-_LINE = "{:<11}{:>12}{:>11}{:>12}{:>8}  {}"
+_LINE = "{:<11}{:>12}{:>14}{:>12}{:>8}  {}"
 _AGAINST_NOISE = ("selective p", "naive p", "difference"), ("naive_pvalue", "statistic")
-_AGAINST_CONTROLS = ("p", "if region", "score"), ("pvalue_given_region", "score")
+_AGAINST_CONTROLS = ("p", "given region", "score"), ("pvalue_given_region", "score")
 """Three headings, and the fields under the last two."""
 
 

@@ -25,9 +25,9 @@ FITTED = Adjustment(
 )
 DITHERED = Adjustment(
     "dithered",
-    "The image is rounded too coarsely for this test, so seeded Gaussian noise of 0.6 of its steps "
+    "The image is rounded too coarsely for this test, so seeded Gaussian noise of up to one step "
     "was added first, and counted as noise.",
-    "seeded Gaussian dither of 0.6 grey levels was added to the rounded image and counted as noise",
+    "seeded Gaussian dither of 0.6 grey levels, or 1 if uneven, was added and counted as noise",
 )
 BLANK = Adjustment(
     "none in blank areas",

@@ -268,7 +268,8 @@ class NoiseInUse:
             self.steps = steps
             return
         rng, _ = generator_for(pixels, subject.spec.rng, purpose=1)
-        dither = self.confined(rounding.DITHER * rng.standard_normal(pixels.shape))
+        size = rounding.DITHER if self._storage.is_on_grid else rounding.UNEVEN_DITHER
+        dither = self.confined(size * rng.standard_normal(pixels.shape))
         dither = dither[self.originals]
         dithered = pixels + steps * dither
         if (
@@ -278,7 +279,7 @@ class NoiseInUse:
         ):
             subject.replace_image(dithered)
             self.reference = plus_independent(self.reference, steps**2 / 12)
-            self.image = plus_independent(self.image, steps**2 * (rounding.DITHER**2 + 1 / 12))
+            self.image = plus_independent(self.image, steps**2 * (size**2 + 1 / 12))
             self.made.append(adjust.DITHERED)
 
     def _noise_in(self, steps: Any) -> float:

@@ -46,13 +46,13 @@ def _smoothed(difference: Floats, usable: Bools) -> Floats:
     return np.asarray(smooth - np.median(smooth[usable]))
 
 
-def _changes(smooth: Floats, usable: Bools) -> Bools:
+def _changes(smooth: Floats, away: Bools) -> Bools:
     """Thick areas in which a smoothed difference is plainly not zero."""
     from scipy import ndimage
 
-    limit = 3 * np.median(np.abs(smooth[usable]))  # two standard deviations
+    limit = 3 * np.median(np.abs(smooth[away]))  # two standard deviations
     window = [min(THICK, length) for length in smooth.shape]
-    sides = (usable & (sign * smooth > limit) for sign in (1, -1))
+    sides = (sign * smooth > limit for sign in (1, -1))
     cores = np.any([ndimage.minimum_filter(side, window) for side in sides], axis=0)
     return np.asarray(ndimage.maximum_filter(cores, window))
 
@@ -98,7 +98,7 @@ class Pair(NamedTuple):
         differences = ((self.image - gain * self.reference).mean(axis=0) for gain in gains)
         smoothed = (_smoothed(difference, away) for difference in differences)
         changes = _changes(min(smoothed, key=lambda each: np.median(np.abs(each[away]))), away)
-        if not 0 < changes.sum() < LARGEST_CHANGE * away.sum():
+        if not changes.any() or (changes & away).sum() > LARGEST_CHANGE * away.sum():
             return away
         return _away_from(region | changes, usable)
 

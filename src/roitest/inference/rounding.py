@@ -25,6 +25,8 @@ from roitest.stats.roughness import Expected
 
 DITHER = 0.6
 """In steps. What is left of the grid is then under a thousandth of the density."""
+UNEVEN_DITHER = 1.0
+"""Uneven steps also leave ripples that are about two steps long."""
 COARSE = 4.0
 """Noise of fewer steps than this is too far from Gaussian, once it is rounded."""
 FEWEST_STEPS = 0.6
@@ -93,5 +95,5 @@ def are_rounded(plain: Marking, dithered: Marking, dither: Floats, noise_steps: 
         return False
     slope = change @ own / (own @ own)
     # The other pixels blur the grid by this share of the noise.
-    others = np.sqrt(np.mean((change / slope - own) ** 2)) / DITHER
+    others = np.sqrt(np.mean((change / slope - own) ** 2) / np.mean(own**2))
     return bool(others * noise_steps < DITHER)

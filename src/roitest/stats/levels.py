@@ -50,7 +50,9 @@ def rough_step(values: Floats, noise: float) -> float:
     spectrum = np.abs(np.fft.rfft(np.bincount(bins, minlength=size))) / len(values)
     first, last = round(_PERIOD / _COARSEST), round(_PERIOD / _FINEST)
     rise = (spectrum - np.minimum.accumulate(spectrum))[first:last]
-    if not (peaks := rise > max(_LEAST_PEAK, 4.5 / math.sqrt(len(values)))).any():
+    # Uneven steps also give lower peaks at longer periods.
+    least = max(_LEAST_PEAK, 4.5 / math.sqrt(len(values)), 2 / 3 * rise.max())
+    if not (peaks := rise > least).any():
         return 0.0
     start = first + int(peaks.argmax())
     return noise * _PERIOD / (start + int(spectrum[start : start * 3 // 2].argmax()))

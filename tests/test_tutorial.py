@@ -10,24 +10,23 @@ import numpy as np
 import pytest
 import tifffile
 
-import roitest
 from roitest.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 
 
-def write_stand_in(folder, side=48):
-    """Every other slice has a bright disc in its FLAIR channel."""
+def write_stand_in(folder, side=64):
+    """Of each patient's six slices, the first two have a bright disc in their FLAIR channel."""
     rng, places = np.random.default_rng(0), np.indices((side, side))
 
     def disc(centre, radius):
         return np.hypot(*(places - np.reshape(centre, (2, 1, 1)))) < radius
 
-    for patient in (f"TCGA_XX_{number:04}_20000101" for number in range(12)):
+    for patient in (f"TCGA_XX_{number:04}_20000101" for number in range(42)):
         (folder / patient).mkdir(parents=True)
-        for number in range(8):
-            tumour = disc(rng.uniform(18, 30, 2), 7) & (number % 2 == 1)
-            channels = disc([side / 2] * 2, 22) * rng.normal(80, 20, (3, side, side))
+        for number in range(6):
+            tumour = disc(rng.uniform(24, 40, 2), 8) & (number < 2)
+            channels = disc([side / 2] * 2, 29) * rng.normal(80, 20, (3, side, side))
             channels[1] += 100 * tumour
             pixels = np.moveaxis(channels, 0, -1).clip(0, 255).astype(np.uint8)
             tifffile.imwrite(folder / patient / f"{patient}_{number}.tif", pixels)
@@ -53,11 +52,14 @@ def test_the_tutorial(tmp_path, monkeypatch):
             with pytest.raises(SystemExit, match=r"^0$"):
                 main()
 
-    assert names["result"].pvalue == names["table"].pvalue.min()
-    assert Path("best.png").exists()
-    rows = roitest.load_cohort("split").rows
-    assert all(row["holm_pvalue"] < 0.05 for row in rows[1::2])
-    for row in roitest.load_cohort("exact").rows:
-        region = tifffile.imread(Path("exact", row["region_file"]))
-        truth = tifffile.imread(Path("data/tumours", Path(row["image"]).name))
-        assert np.count_nonzero(region != truth) < 15
+    table, is_significant = names["table"], names["is_significant"]
+    assert (sum(names["has_tumour"]), sum(names["is_clear"]), len(table)) == (42, 42, 126)
+    assert is_significant[names["has_tumour"]].all()
+    assert is_significant[names["is_clear"]].mean() <= 0.05
+    # Of the 21 patients in the study, the tested one is no control.
+    assert names["result"].pvalue == table.pvalue.min() == pytest.approx(1 / 21)
+    assert Path("strongest.png").exists()
+    for row in table[names["has_tumour"]].itertuples():
+        region = tifffile.imread(Path("results", row.region_file)) > 0
+        truth = tifffile.imread(Path("data/tumours", Path(row.image).name)) > 0
+        assert np.count_nonzero(region != truth) < truth.sum()

@@ -21,10 +21,11 @@ PARTS = {
     "paper-disc": "synthetic.disc",
     "hybrid-power": "hybrid.power",
     "hybrid-validity": "hybrid.validity",
-    "mri-repeated": "mri.repeated",
-    "mri-candidates": "mri.candidates",
-    "mri-test": "mri.held_out",
+    "mri-controls": "mri.controls",
     "mri-examples": "mri.examples",
+    "mri-result": "mri.result",
+    "mri-paper": "mri.paper_recipe",
+    "mri-repeated": "mri.repeated",
 }
 
 

@@ -24,8 +24,9 @@ COLOURS = {
     "naive": "#d55e00",
     "naive, one-sided": "#7a2e00",
     "as the authors step": "#e69f00",
-    "train": "#999999",
-    "noise": "#0072b2",
+    "hybrid": "#000000",
+    "U-Net": "#0072b2",
+    "attention": "#e69f00",
     "permutation": "#cc79a7",
     "permutation, given a region": "#e69f00",
 }

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from roitest import Baseline, Result
+from roitest import Baseline, NoiseError, Result
 from roitest.stats.rates import rate_of
 
 Trial = TypeVar("Trial", Result, Baseline)
@@ -27,7 +27,7 @@ class Estimate(TypedDict):
     count: int
 
 
-def rate(pvalues: ArrayLike, patients: Sequence[int] | None = None) -> Estimate:
+def rate(pvalues: ArrayLike, patients: Sequence[str] | None = None) -> Estimate:
     """The share at or below the level. NaN, which means no region, does not count."""
     values = np.asarray(pvalues, float)
     is_tested = ~np.isnan(values)
@@ -52,13 +52,25 @@ def with_regions(
     run: Callable[[np.random.Generator], Trial], trials: int, seed: Any
 ) -> list[Trial]:
     """Repeat until `trials` runs had a region. One seed gives every method the same images."""
-    rng, kept = np.random.default_rng(seed), list[Trial]()
-    for _ in range(trials * DRAWS_PER_TRIAL):
-        if not math.isnan((result := run(rng)).pvalue):
-            kept.append(result)
-        if len(kept) == trials:
-            break
-    return kept
+    return with_regions_and_refusals(run, trials, seed)[0]
+
+
+def with_regions_and_refusals(
+    run: Callable[[np.random.Generator], Trial], trials: int, seed: Any
+) -> tuple[list[Trial], Estimate]:
+    """Also the share of draws that "split" refused, as contradicting their noise model.
+
+    A refusal uses up a trial, so that a study ends even if all images are refused.
+    """
+    rng, kept, draws, refusals = np.random.default_rng(seed), list[Trial](), 0, 0
+    while len(kept) + refusals < trials and draws < trials * DRAWS_PER_TRIAL:
+        draws += 1
+        try:
+            if not math.isnan((result := run(rng)).pvalue):
+                kept.append(result)
+        except NoiseError:
+            refusals += 1
+    return kept, share(np.arange(draws) < refusals)
 
 
 def _estimate(value: float, low: float, high: float, count: int) -> Estimate:

@@ -43,7 +43,9 @@ def test_a_quick_run_stores_and_draws_and_skips_what_it_cannot_read(command, tmp
     rng = np.random.default_rng(0)
     for _ in range(10):
         image = np.pad(np.full((4, 4), 2.0), 2) + rng.standard_normal((8, 8))
-        result = roitest.region_test(model, image, sigma=1.0, select=roitest.Threshold(0.0))
+        result = roitest.region_test(
+            model, image, sigma=1.0, select=roitest.Threshold(0.0), method="exact"
+        )
         z = result.statistic + np.linspace(-2, 2, 1000)
         walked = covers(walk(model, image).truncation, z)
         assert walked.any()

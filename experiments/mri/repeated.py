@@ -12,8 +12,8 @@ from scipy import ndimage
 
 import roitest
 from experiments import drawing
-from experiments.mri.recipes import Network, segmenter
-from experiments.mri.slices import Slice, development_and_test
+from experiments.mri.networks import Network, small_segmenter
+from experiments.mri.slices import Slice, by_kind, read_slices
 from experiments.rates import LEVEL, rate, share, with_regions
 from experiments.settings import Results, Settings
 from experiments.synthetic.disc import disc
@@ -21,17 +21,15 @@ from experiments.synthetic.disc import disc
 SIGMA = 4.0  # grey levels, about the scanner's own; a head's median is about 50
 RADIUS = 8
 HEIGHTS = (0, 1, 2, 3, 4, 6)  # in σ
+METHODS = ("hybrid", "exact", "split")
 NULL_TRIALS, LESION_TRIALS = 1000, 150
 
 
 def measure(settings: Settings) -> Results:
-    network, (development, _) = segmenter(settings), development_and_test(settings)
+    network = small_segmenter(settings)
+    clear = by_kind(settings.some(read_slices(settings, ["train", "noise"])))["clear"]
     # The other clear slices would hardly ever give a region to test.
-    marked = [
-        scan
-        for scan in development
-        if not scan.has_tumour and network.run(roitest.naive_test, scan, SIGMA).region.any()
-    ]
+    marked = [scan for scan in clear if network.run(roitest.naive_test, scan, SIGMA).region.any()]
     rows = []
     for index, height in enumerate(HEIGHTS):
         trials = settings.count(LESION_TRIALS if height else NULL_TRIALS)
@@ -64,11 +62,9 @@ def _point(
             is_found.append((result.region & lesion).any())
         return result
 
-    exact, split = (with_regions(partial(run, name), trials, seed) for name in ("exact", "split"))
-    return {
-        "exact": rate([each.pvalue for each in exact]),
-        "split": rate([each.pvalue for each in split]),
-        "naive": rate([each.naive_pvalue for each in exact]),
+    found = {name: with_regions(partial(run, name), trials, seed) for name in METHODS}
+    return {name: rate([each.pvalue for each in results]) for name, results in found.items()} | {
+        "naive": rate([each.naive_pvalue for each in found["exact"]]),
         "region touches the disc": share(is_found),
     }
 

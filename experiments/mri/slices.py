@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy import ndimage
 
+from examples.mri.train import head_median
 from experiments.settings import Settings
 from roitest.arrays import Bools, Floats
-
-CREDIT = (
-    "Slices and tumour outlines: LGG segmentation data set (Buda, Saha and Mazurowski, 2019), "
-    "from TCGA-LGG at The Cancer Imaging Archive. CC BY-NC-SA 4.0."
-)
 
 
 @dataclass(frozen=True, eq=False)
 class Slice:
     image: Floats
     tumour: Bools
-    patient: int
+    patient: str
 
     @property
     def has_tumour(self) -> bool:
@@ -38,8 +35,8 @@ class Slice:
 
     @cached_property
     def brightness(self) -> float:
-        """The head's median. MRI has no absolute scale, so this serves as the unit."""
-        return float(np.median(self.image[self.head]))
+        """The unit of the networks that take scaled slices."""
+        return float(head_median(torch.tensor(self.image[None, None])))
 
 
 def read_slices(settings: Settings, splits: Collection[str]) -> list[Slice]:
@@ -47,11 +44,16 @@ def read_slices(settings: Settings, splits: Collection[str]) -> list[Slice]:
     with np.load(settings.shared_file("data/brain_mri.npz")) as data:
         chosen = np.isin(data["split"], list(splits))
         rows = zip(*(data[name][chosen] for name in ("images", "masks", "patient")), strict=True)
-        return [Slice(image.astype(float), mask > 0, int(code)) for image, mask, code in rows]
+        return [Slice(image.astype(float), mask > 0, str(code)) for image, mask, code in rows]
 
 
-def development_and_test(settings: Settings) -> tuple[list[Slice], list[Slice]]:
-    """A quick run only shows that the code works, so it leaves the test split alone."""
-    development = read_slices(settings, ["train", "noise"])
-    tested = read_slices(settings, ["noise" if settings.quick else "test"])
-    return settings.some(development), settings.some(tested)
+def held_out(settings: Settings) -> list[Slice]:
+    """Of patients that no network has seen. A quick run only tries the code, and spares them."""
+    return read_slices(settings, ["train"] if settings.quick else ["noise", "test"])
+
+
+def by_kind(slices: Sequence[Slice]) -> dict[str, list[Slice]]:
+    return {
+        "clear": [scan for scan in slices if not scan.has_tumour],
+        "tumour": [scan for scan in slices if scan.has_tumour],
+    }

@@ -12,7 +12,7 @@ from scipy import linalg, stats
 
 import roitest
 from experiments import drawing
-from experiments.rates import Estimate, rate, with_regions
+from experiments.rates import rate, with_regions_and_refusals
 from experiments.settings import Results, Settings
 from experiments.synthetic.square import SELECTION, in_unit_noise, paper_network
 from roitest.arrays import Floats
@@ -64,13 +64,14 @@ def measure(settings: Settings) -> Results:
     return results
 
 
-def _rate(model: roitest.Model, trials: int, seed: Any, case: Case, method: Any) -> Estimate:
+def _rate(model: roitest.Model, trials: int, seed: Any, case: Case, method: Any) -> Results:
     def run(rng: np.random.Generator) -> roitest.Result:
         image = case.draw(rng)
         noise = case.noise(image)
         return roitest.region_test(model, image, select=SELECTION, method=method, **noise)
 
-    return rate([result.pvalue for result in with_regions(run, trials, seed)])
+    found, refused = with_regions_and_refusals(run, trials, seed)
+    return {**rate([result.pvalue for result in found]), "refused": refused["value"]}
 
 
 def draw(results: Results, settings: Settings) -> Figure:

@@ -30,7 +30,9 @@ def _size(side: int, settings: Settings) -> Results:
     model, draw = paper_network(side, settings), in_unit_noise(HEIGHT * square(side))
     keywords: dict[str, Any] = {"sigma": 1.0, "select": SELECTION}
     exact = with_regions(
-        lambda rng: roitest.region_test(model, draw(rng), **keywords), settings.count(TRIALS), side
+        lambda rng: roitest.region_test(model, draw(rng), method="exact", **keywords),
+        settings.count(TRIALS),
+        side,
     )
     over = [roitest.region_test(model, each.image, method="over", **keywords) for each in exact]
     walks = [walk(model, each.image[0]) for each in exact]

@@ -22,7 +22,7 @@ def measure(settings: Settings) -> Results:
     clear = by_kind(read_slices(settings, ["train"]))["clear"]
     sigma = round(float(np.sqrt(np.mean([scan.image[scan.head].var() for scan in clear]))), 1)
     networks = {
-        "segmentation": segmenter(settings, takes_scaled=True),
+        "U-Net": segmenter(settings, takes_scaled=True),
         "attention": attention(settings),
     }
     return {"sigma": sigma} | {

@@ -24,7 +24,6 @@ COLOURS = {
     "naive": "#d55e00",
     "naive, one-sided": "#7a2e00",
     "as the authors step": "#e69f00",
-    "hybrid": "#000000",
     "U-Net": "#0072b2",
     "attention": "#e69f00",
     "permutation": "#cc79a7",

@@ -18,6 +18,8 @@ Trial = TypeVar("Trial", Result, Baseline)
 LEVEL = 0.05
 # Bounds the work where a network hardly ever finds a region.
 DRAWS_PER_TRIAL = 50
+# A right noise model is refused now and then. More than this would bias a rate unseen.
+MOST_REFUSED = 0.01
 
 
 class Estimate(TypedDict):
@@ -52,13 +54,16 @@ def with_regions(
     run: Callable[[np.random.Generator], Trial], trials: int, seed: Any
 ) -> list[Trial]:
     """Repeat until `trials` runs had a region. One seed gives every method the same images."""
-    return with_regions_and_refusals(run, trials, seed)[0]
+    kept, refused = with_regions_and_refusals(run, trials, seed)
+    if refused["low"] > MOST_REFUSED:
+        raise RuntimeError(f"{refused['value']:.0%} of the images were refused.")
+    return kept
 
 
 def with_regions_and_refusals(
     run: Callable[[np.random.Generator], Trial], trials: int, seed: Any
 ) -> tuple[list[Trial], Estimate]:
-    """Also the share of draws that "split" refused, as contradicting their noise model.
+    """Also the share of draws that were refused, as when they contradict their noise model.
 
     A refusal uses up a trial, so that a study ends even if all images are refused.
     """

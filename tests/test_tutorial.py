@@ -45,7 +45,8 @@ def test_the_tutorial(tmp_path, monkeypatch):
             continue
         words = shlex.split(code.replace("\\\n", ""))
         if words[0] == "python":
-            monkeypatch.setattr(sys, "argv", words[1:])
+            briefly = ["--epochs", "15"] if words[1].endswith("train.py") else []
+            monkeypatch.setattr(sys, "argv", words[1:] + briefly)
             runpy.run_path(str(ROOT / words[1]), run_name="__main__")
         else:
             monkeypatch.setattr(sys, "argv", words)

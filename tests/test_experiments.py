@@ -1,8 +1,10 @@
 """The experiments run without the shared material, and their own walk agrees with the library."""
 
 import importlib
+import itertools
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -51,6 +53,21 @@ def test_a_quick_run_stores_and_draws_and_skips_what_it_cannot_read(command, tmp
         assert walked.any()
         is_decided = ~covers(result.undecided, z)
         assert np.array_equal(walked[is_decided], covers(result.truncation, z)[is_decided])
+
+
+def test_refusals_are_counted_and_never_bias_a_rate_unseen(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    rates, draws = importlib.import_module("experiments.rates"), itertools.count()
+
+    def run(rng):
+        if next(draws) % 4 == 0:
+            raise roitest.NoiseError("contradicted")
+        return SimpleNamespace(pvalue=0.5)
+
+    kept, refused = rates.with_regions_and_refusals(run, 100, seed=0)
+    assert (len(kept), refused["value"]) == (75, 0.25)
+    with pytest.raises(RuntimeError, match="25% of the images were refused"):
+        rates.with_regions(run, 100, seed=0)
 
 
 def covers(intervals, points):

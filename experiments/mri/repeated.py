@@ -21,7 +21,7 @@ from experiments.synthetic.disc import disc
 SIGMA = 4.0  # grey levels, about the scanner's own; a head's median is about 50
 RADIUS = 8
 HEIGHTS = (0, 1, 2, 3, 4, 6)  # in σ
-METHODS = ("hybrid", "exact")
+METHODS = ("hybrid", "exact", "split")
 NULL_TRIALS, LESION_TRIALS = 1000, 150
 
 

@@ -10,6 +10,7 @@ from scipy.stats import binomtest, kstest
 from simulation import BUMP
 
 import roitest
+from roitest import demo
 from roitest.calibration.figure import plot_calibration
 from roitest.stats.rates import rate_of
 
@@ -122,3 +123,14 @@ def test_uncorrected_lesions_are_counted_one_by_one():
         <= 30
         < rate.total
     )
+
+
+def test_refused_images_are_counted_unless_all_are():
+    scans, keywords = (
+        [demo.lesion_image(seed) for seed in range(3)],
+        {"sigma": 1, "method": "split"},
+    )
+    found = roitest.calibrate(demo.NETWORK, [scans[0] / 2, *scans[1:]], **keywords)
+    assert (len(found.pvalues), found.notes[0][:26]) == (2, "1 null images were refused")
+    with pytest.raises(roitest.NoiseError, match="overstates"):
+        roitest.calibrate(demo.NETWORK, [scan / 2 for scan in scans], **keywords)

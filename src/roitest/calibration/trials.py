@@ -15,7 +15,7 @@ from roitest.arrays import Bools, Shape
 from roitest.calibration.measured import Power
 from roitest.calibration.nulls import ClearScan, Simulation, ball, clear_scans
 from roitest.calibration.summary import Calibration
-from roitest.errors import OptionError
+from roitest.errors import NoiseError, OptionError
 from roitest.inference.analysis import Analysis
 from roitest.inference.result import Result
 from roitest.inference.specification import Keywords, LesionRule, Record, Specification
@@ -48,6 +48,8 @@ class _Counted(NamedTuple):
     incomplete: int
     is_conservative: bool
     """Some p-value is from a lattice, and so is larger than a uniform one."""
+    refusal: str | None = None
+    """Why it was not tested, if it contradicts the noise model."""
 
 
 _Column: TypeAlias = Sequence[_Counted]
@@ -217,6 +219,12 @@ class Trials:
         notes += [_INCOMPLETE_NOTE.format(cut_short)] if cut_short else []
         notes += [_OF_ALL_NOTE] * is_of_all
         is_plain = len(pvalues) and groups is None and spec.lesions is None and not any(notes)
+        if refusals := [image.refusal for image in null if image.refusal]:
+            if len(refusals) == len(null):
+                raise NoiseError(refusals[0])
+            notes.append(
+                f"{len(refusals)} null images were refused, and have no test: {refusals[0]}"
+            )
         notes += [_SIMULATION_NOTE] if self.simulation else [_UNGROUPED_NOTE] * (groups is None)
         side = "greater" if any(image.is_conservative for image in null) else "two-sided"
         uniformity = (
@@ -238,7 +246,10 @@ class Trials:
 
 
 def _counted(analysis: Analysis, record: Record, lesion: Bools | None) -> _Counted:
-    found = analysis.test(record)
+    try:
+        found = analysis.test(record)
+    except NoiseError as error:
+        return _Counted([], [], [], 0, False, str(error))
     tests = (
         [(found, found.pvalue)]
         if isinstance(found, Result)

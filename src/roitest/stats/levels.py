@@ -26,17 +26,19 @@ def are_clustered(ordered: Floats) -> bool:
     return bool(len(gaps) * (gaps @ gaps) > _UNEVEN_GAPS * (middle[-1] - middle[0]) ** 2)
 
 
-def exact_step(values: Floats) -> float:
-    """That of a grid on which the values lie; 0 if there is none."""
+def exact_step(values: Floats) -> tuple[float, bool]:
+    """That of a grid on which the values lie, or 0; and whether they fill the grid's middle."""
     levels = np.unique(values)
     if not 1 < len(levels) < 0.99 * len(values):
-        return 0.0
+        return 0.0, False
     gaps = np.diff(levels)
-    multiples = gaps / np.quantile(gaps, 0.1, method="lower")
+    multiples = gaps / np.sort(gaps)[(len(gaps) - 1) // 10]
     is_whole = np.abs(multiples - multiples.round()) < 0.02
-    counted = is_whole & (multiples > 0.5)
+    if is_whole.mean() <= 0.9:
+        return 0.0, False
+    counted, third = is_whole & (multiples > 0.5), len(gaps) // 3
     step = float(gaps[counted].sum() / multiples[counted].round().sum())
-    return step if is_whole.mean() > 0.9 else 0.0
+    return step, bool(multiples[third : len(gaps) - third].max() < 1.02)
 
 
 def rough_step(values: Floats, noise: float) -> float:

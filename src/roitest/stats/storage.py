@@ -77,7 +77,9 @@ def _line(values: Array) -> Array:
 
 def _step(sample: Floats, line: Floats) -> tuple[float, bool]:
     """Of one channel, and whether it is exact."""
-    exact = levels.exact_step(sample)
+    exact, is_filled = levels.exact_step(sample)
+    if is_filled:
+        return exact, True
     noise = float(np.abs(np.diff(line)).mean()) / _MEAN_DIFFERENCE
     rough = levels.rough_step(sample, noise) if noise else 0.0
     if rough > 1.1 * exact:

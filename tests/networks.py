@@ -77,6 +77,18 @@ def small_unet(seed=0, activation="Relu", width=3):
     return net.model(net.conv(net.op(activation, net.conv(joined, 3 * width, width)), width, 1))
 
 
+def gated_network(blocks, width=4):
+    """Residual blocks with a hard swish and a gate on the channels' means, as in MobileNetV3."""
+    net = Net(seed=blocks)
+    x = net.conv("image", 1, width)
+    for _ in range(blocks):
+        y = net.op("HardSwish", net.conv(net.op("HardSwish", net.conv(x, width, 9)), 9, 9))
+        means = net.op("GlobalAveragePool", y)
+        y = net.op("Mul", y, net.op("Sigmoid", net.conv(means, 9, 9, size=1)))
+        x = net.op("Add", net.op("Mul", net.conv(y, 9, width), 0.5), x)
+    return net.model(net.conv(x, width, 1))
+
+
 def classifier(classes, head=None):
     """Global average pooling and a linear layer, with that layer's weights."""
     net = Net(seed=5)

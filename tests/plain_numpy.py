@@ -34,6 +34,8 @@ OPERATORS = {
     "Abs": np.abs,
     "Add": np.add,
     "AveragePool": lambda x, **_: corners(x).mean(axis=0),
+    "Clip": np.clip,
+    "GlobalAveragePool": lambda x: x.mean(axis=(2, 3), keepdims=True),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Conv": conv,
     "Cast": lambda x, to: x.astype(float),

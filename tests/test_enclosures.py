@@ -1,22 +1,24 @@
-"""Bands contain the true values, are exact without a switch, and shrink quadratically."""
+"""Bands and curves contain the true values, and are as narrow as their rules promise."""
 
 import numpy as np
 import pytest
-from networks import Net, noise, random_network, small_unet
+from networks import Net, gated_network, noise, random_network, small_unet
 from onnx import TensorProto
 from plain_numpy import forward
 
 import roitest
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
+from roitest.engine.walker import Walker
 from roitest.frontend.trace import trace_network
 from roitest.graph import primitives
-from roitest.graph.nodes import Graph
+from roitest.graph.nodes import Graph, Kind
 from roitest.graph.tensor import new_input
 
 SMOOTH = ["Sigmoid", "Tanh", "Erf", "Softplus", "Exp", "Elu", "Selu", "HardSwish", "Softsign"]
 POWERS = ["Log", "Sqrt", "Pow", "Cube", "Reciprocal"]
 OF_SEVERAL = ["Div", "Mul", "MatMul", "Softmax", "Norm", "LayerNorm", "Min", "ReduceMax"]
+FUSED = ["Relu6", "GatedByClip", "GatedByOther", "ScaledProduct", "Pool", "Mean"]
 STEPS = ["Step", "Where"]
 # A wide band can reach a pole or a negative root, where nothing is known.
 PARTIAL = {"Log", "Sqrt", "Pow", "Reciprocal", "Div", "Softsign", "Softmax", "Norm", "LayerNorm"}
@@ -37,6 +39,11 @@ def one_layer(kind, seed):
     net = Net(seed=seed, opset=18)
     x = net.conv(net.op("Relu", net.conv("image", 1, 3)), 3, 3)
     positive = net.op("Add", net.op("Abs", x), 0.3)
+    scales = np.array([2.0, -1.0, 0.5]).reshape(3, 1, 1)
+
+    def gate():
+        return net.op("Clip", net.op("Add", x, 0.3), 0.0, 0.7)
+
     forms = {
         "Log": lambda: net.op("Log", positive),
         "Sqrt": lambda: net.op("Sqrt", positive),
@@ -51,6 +58,12 @@ def one_layer(kind, seed):
         "LayerNorm": lambda: net.op("LayerNormalization", x, np.linspace(-1, 2, 8)),
         "Step": lambda: net.op("Cast", net.op("Greater", x, "image"), to=TensorProto.FLOAT),
         "Where": lambda: net.op("Where", net.op("Greater", x, 0.1), "image", positive),
+        "Relu6": lambda: net.op("Clip", x, 0.0, 0.4),
+        "GatedByClip": lambda: net.op("Mul", net.op("Mul", gate(), x), -0.7),
+        "GatedByOther": lambda: net.op("Mul", gate(), positive),
+        "ScaledProduct": lambda: net.op("Relu", net.op("Mul", net.op("Mul", x, x), scales)),
+        "Pool": lambda: net.op("Add", net.pool(x, "AveragePool"), 0.1),
+        "Mean": lambda: net.op("GlobalAveragePool", net.op("Abs", net.conv(x, 3, 19))),
         "Min": lambda: net.op("Min", x, "image", 0.2),
         "ReduceMax": lambda: net.op("ReduceMax", x, [2]),
     }
@@ -74,7 +87,7 @@ def test_piecewise_linear_networks(seed):
     assert_encloses(random_network(seed), seed)
 
 
-@pytest.mark.parametrize("kind", [*SMOOTH, *POWERS, *OF_SEVERAL, *STEPS])
+@pytest.mark.parametrize("kind", [*SMOOTH, *POWERS, *OF_SEVERAL, *FUSED, *STEPS])
 def test_each_rule(kind):
     for seed in range(3):
         proto = one_layer(kind, seed)
@@ -83,6 +96,65 @@ def test_each_rule(kind):
             assert_encloses(proto, seed, WIDTHS[3:5], least_known=0.1)
         else:
             assert_encloses(proto, seed)
+
+
+def walk(proto, seed, stride, allowance, steps=4):
+    """Successive steps, each checked against plain NumPy. Returns their ends and their radii."""
+    evaluator = evaluator_for(proto, seed)
+    walker, ends, radii = Walker(evaluator, origin=0.0), [0.3], []
+    for _ in range(steps):
+        start, shares = ends[-1], (TAUS + 1) / 2
+        ends.append(walker.run(start, start + stride, allowance, rounding=1e-13).end)
+        assert 0 < (ends[-1] - start) / stride <= 1 + 1e-9
+        offsets = (start + (ends[-1] - start) * shares).reshape(-1, 1, 1, 1)
+        truth = forward(proto, noise(seed) + offsets * noise(seed + 100)).reshape(len(TAUS), -1)
+        slack = 1e-11 * (1 + np.abs(truth))
+        radius, *coefficients = walker.curves()
+        curve = np.polynomial.polynomial.polyval(shares, np.array(coefficients)).T
+        assert not (np.abs(truth - curve) > radius + slack).any()
+        centre, slope, width = evaluator.memory.reshape(3, -1)[:, evaluator.program.outputs]
+        line = centre + slope * np.sign(stride) * TAUS[:, None]
+        assert not (np.abs(truth - line) > width + slack).any()
+        radii.append(radius)
+    return np.array(ends), np.array(radii)
+
+
+@pytest.mark.parametrize("kind", [*SMOOTH, *POWERS, *OF_SEVERAL, *FUSED, *STEPS])
+def test_each_rule_on_curves(kind):
+    """A large allowance lets switches pass, and a small one keeps the degree high."""
+    proto = one_layer(kind, seed=1)
+    for stride, allowance in ((0.3, 1e-30), (-0.05, 1e-9), (0.02, 1e-5), (-0.2, 1e-3)):
+        _, radii = walk(proto, 1, stride, allowance)
+        assert np.isfinite(radii).mean() >= (0.5 if kind in PARTIAL else 1.0)
+    assert np.median(walk(proto, 1, 1e-3, 1e-30)[1]) < 1e-11  # a band has about 1e-6
+
+
+@pytest.mark.parametrize("activation", ["Sigmoid", "Tanh", "Erf", "Softplus", "Exp"])
+def test_a_series_remainder_holds_where_no_switch_shortens_the_step(activation):
+    net = Net(seed=2)
+    proto = net.model(net.op(activation, net.conv("image", 1, 3)))
+    for stride in (0.05, 0.2, 0.5, 3.0):
+        ends, radii = walk(proto, 0, stride, 0.0, steps=2)
+        assert np.diff(ends) == pytest.approx(stride)
+        assert np.isfinite(radii).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_steps_through_a_piecewise_linear_network_are_exact(seed):
+    assert not walk(random_network(seed), seed, (-1) ** seed, 0.0, steps=10)[1].any()
+    walk(random_network(seed), seed, 0.5, 1e-5)
+
+
+def test_steps_that_start_from_saved_curves_enclose_a_deep_gated_network():
+    ends, radii = walk(gated_network(4), 0, 0.01, 1e-22, steps=25)
+    assert np.diff(ends).min() < 1e-3
+    assert radii.max() < 1e-6
+
+
+@pytest.mark.parametrize(("kind", "is_fused"), [("GatedByClip", True), ("GatedByOther", False)])
+def test_only_a_value_gated_by_its_own_clip_is_a_hard_swish(kind, is_fused):
+    kinds = evaluator_for(one_layer(kind, 0), 0).program.nodes["kind"]
+    assert (Kind.HARD_SWISH in kinds) == is_fused
 
 
 def test_a_step_is_exact_unless_it_may_switch():

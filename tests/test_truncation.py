@@ -5,7 +5,7 @@ from functools import partial
 import mpmath
 import numpy as np
 import pytest
-from networks import Net, blob_detector, noise, random_network, runtime, small_unet
+from networks import Net, blob_detector, gated_network, noise, random_network, runtime, small_unet
 from oracles import (
     assert_matches_grid,
     background_line,
@@ -26,8 +26,14 @@ def split_point(proto, image):
     return float(levels[top - 1] + levels[top]) / 2
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_same_set_as_walking_every_breakpoint(seed):
+def take_only_steps(monkeypatch):
+    monkeypatch.setattr("roitest.engine.frontier.Frontier.is_stepping", True)
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_same_set_as_walking_every_breakpoint(seed, monkeypatch):
+    if seed >= 24:
+        take_only_steps(monkeypatch)
     proto, image = random_network(seed), noise(seed, (4, 6))
     threshold, alternative = split_point(proto, image), ALTERNATIVES[seed % 4]
     options = {"sigma": 1.0, "select": roitest.Threshold(threshold), "alternative": alternative}
@@ -78,6 +84,44 @@ def test_mask_and_sigma_map_against_a_grid(seed):
     assert result.standard_error == pytest.approx(variance**0.5)
     a, b = background_line(image, region, sigma**2, mask)
     assert_matches_grid(result, a, b, lambda x: np.array_equal(region_of(x), region))
+
+
+def against_a_grid(proto, image, **options):
+    threshold, run = split_point(proto, image), runtime(proto)
+    result = exact_test(proto, image, sigma=1, select=roitest.Threshold(threshold), **options)
+    a, b = background_line(image, result.region)
+    assert_matches_grid(
+        result, a, b, lambda x: np.array_equal(run(x)[0, 0] > threshold, result.region)
+    )
+    return result
+
+
+def test_a_gated_network_too_deep_for_bands_gets_an_answer(monkeypatch):
+    monkeypatch.setattr("roitest.engine.pacing.PATIENCE", 1e7)
+    assert against_a_grid(gated_network(12), noise(0, (4, 4))).status == "ok"
+
+
+def test_a_piecewise_linear_network_never_gives_up(monkeypatch):
+    """Not even without terms, when its bands are useless at any stride, nor for lack of time."""
+    monkeypatch.setattr("roitest.engine.workspace.MOST_ENTRIES", 0)
+    monkeypatch.setattr("roitest.engine.pacing.PATIENCE", 1e6)
+    monkeypatch.setattr("roitest.inference.proofs.PATIENCE", 0.0)
+    net = Net((1, 1, 4, 4), seed=1)
+    x = net.conv("image", 1, 4)
+    for _ in range(30):
+        x = net.op("Sub", net.conv(net.op("Relu", x), 4, 4), x)
+    assert against_a_grid(net.model(net.conv(x, 4, 1)), noise(0, (4, 4))).status == "ok"
+
+
+def test_a_hopeless_search_stops_early_and_says_what_to_do(monkeypatch):
+    proto, image = gated_network(12), noise(0, (4, 4))
+    monkeypatch.setattr("roitest.engine.pacing.PATIENCE", 1e6)
+    monkeypatch.setattr("roitest.engine.search.WORK_PER_SECOND", 1e4)
+    result = against_a_grid(proto, image)
+    assert result.status == "incomplete"
+    assert result.passes < 200
+    assert all(words in result.notes[-1] for words in ("hours", "lattice", "time_limit"))
+    assert against_a_grid(proto, image, time_limit=1e9, atol=0.5).status == "ok"
 
 
 def test_a_nan_guard_on_a_value_that_is_nan_proves_nothing_there():

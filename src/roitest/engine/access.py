@@ -10,15 +10,16 @@ import numpy as np
 
 from roitest.arrays import Floats
 from roitest.engine.jit import inlined
-from roitest.engine.lanes import LANES, Lanes, lane, load, load_spread, spread, store
+from roitest.engine.lanes import LANES, Lanes, load, load_spread, spread, store, store_some
 from roitest.engine.rules import Band
 
-_OFFSETS = "base table runs weights magnitudes bias"
+_OFFSETS = "base table runs weights magnitudes bias sources"
 _STRIDES = "weights_row weights_tap weights_lane bias_row bias_lane"
-_COUNTS = "kind rows width taps depth function cost carries_terms"
+_COUNTS = "kind rows width taps depth function cost source_count"
+_FLAGS = "carries_terms is_curved is_output is_regular"
 NODE = np.dtype(
-    [(name, np.int64) for name in f"{_OFFSETS} {_STRIDES} {_COUNTS}".split()]
-    + [("leak", np.float64), ("exponent", np.float64)]
+    [(name, np.int64) for name in f"{_OFFSETS} {_STRIDES} {_COUNTS} {_FLAGS}".split()]
+    + [(name, np.float64) for name in ("leak", "ceiling", "exponent", "low", "high")]
 )
 """A packed node: offsets into `memory`, `indices` and `numbers`, strides and counts."""
 Record: TypeAlias = Any
@@ -46,14 +47,21 @@ def read_band(memory: Floats, plane: int, at: int, consecutive: bool) -> Band:
 
 
 @inlined
+def scale_and_shift(node: Record, numbers: Floats, first: int) -> tuple[Lanes, Lanes]:
+    """Those of a PRODUCT's or a HARD_SWISH's result, for the lanes from `first` on."""
+    return (
+        read(numbers, node.weights + first * node.weights_lane, node.weights_lane > 0),
+        read(numbers, node.bias + first * node.bias_lane, node.bias_lane > 0),
+    )
+
+
+@inlined
 def write(memory: Floats, at: int, values: Lanes, count: int) -> None:
     """Store the first `count` lanes."""
     if count >= LANES:
         store(memory, at, values)
-        return
-    for i in range(LANES - 1):  # a fixed count, so that this unrolls
-        if i < count:
-            memory[np.uint64(at + i)] = lane(values, i)
+    else:
+        store_some(memory, at, values, count)
 
 
 @inlined

@@ -10,14 +10,18 @@ import numpy as np
 from roitest.arrays import Floats, Indices
 from roitest.cores import allowed_threads
 from roitest.engine.kernels import evaluate, trace_cone
-from roitest.engine.linear import BLOCK
 from roitest.engine.program import Cone, Program
+from roitest.engine.terms import FEW_TERMS, MOST_TERMS
+from roitest.engine.weights import BLOCK
 from roitest.engine.workspace import Workspace
+from roitest.graph.nodes import PLANES
 
 # Multiply-adds between two returns to Python, where Ctrl-C and the time limit are noticed.
 SLICE_COST = 60_000_000
 # Less work than this is not worth handing to another thread.
 SHARE_COST = 400_000
+# A search is quick until it has taken so many.
+QUICK_WORK = 10_000_000_000
 # Working memory up to this size is kept for the next test.
 KEPT_BYTES = 64_000_000
 
@@ -31,6 +35,8 @@ class Evaluator:
         self.line[0] = image
         self.checkpoint: Callable[[], None] = lambda: None
         """Called between slices of work; it may raise to end the pass."""
+        self.work = 0
+        """Roughly, the multiply-adds of all passes so far."""
         threads = allowed_threads() if program.everything.cost > 40 * SHARE_COST else 1
         self._workspace = _workspace_for(program, threads)
         self._helpers = ThreadPoolExecutor(threads - 1) if threads > 1 else None
@@ -58,10 +64,11 @@ class Evaluator:
     def run(self, cone: Cone, centre: float, half_width: float | None = None) -> None:
         """Leave in memory the cone's bands over a stretch or, without a width, its values."""
         program, workspace = self.program, self._workspace
-        workspace.forget_terms()
+        workspace.forget_terms(FEW_TERMS if self.work < QUICK_WORK else MOST_TERMS)
+        term_work = [0] * workspace.threads
 
         def compute(thread: int, steps: Indices) -> None:
-            evaluate(
+            term_work[thread] += evaluate(
                 program.nodes,
                 program.indices,
                 program.numbers,
@@ -79,10 +86,11 @@ class Evaluator:
         if cone.cost <= (SLICE_COST if self._helpers is None else 10 * SHARE_COST):
             self.checkpoint()
             compute(0, cone.steps)
-            return
-        costs = program.nodes["cost"].tolist()
-        for number, first, last in cone.steps.tolist():
-            self._share(compute, number, range(first, last), costs[number])
+        else:
+            costs = program.nodes["cost"].tolist()
+            for number, first, last in cone.steps.tolist():
+                self._share(compute, number, range(first, last), costs[number])
+        self.work += cone.cost * (1 if half_width is None else PLANES) + sum(term_work)
 
     def cone(self, targets: Indices) -> Cone:
         """The work needed for some of the program's output addresses."""

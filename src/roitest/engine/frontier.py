@@ -10,19 +10,32 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from roitest.arrays import Interval
 from roitest.engine.ledger import Ledger, Pass
-from roitest.engine.prover import Group, Prover
+from roitest.engine.pacing import Pacer
+from roitest.engine.prover import RESOLUTION, Group, Prover
 
-# Strides below this share of the position are lost in rounding.
-RESOLUTION = 1e-13
 # What a pass costs in Python, as multiply-adds.
 PASS_OVERHEAD = 100_000
 # Work on one witness, relative to a survey's extra cost, before looking for a better one.
 SURVEY_PATIENCE = 6.0
 # What is left of a stride that failed.
 RETRY_OUTSIDE, RETRY_INSIDE = 0.6, 0.45
+# Bands can be narrow right up to the stride at which terms collapse, so growth is cautious after
+# a failure, and takes some successes to recover.
+MOST_GROWTH, LEAST_GROWTH, RECOVERY, CAUTION = 8.0, 1.1, 1.5, 0.3
+# After so many failures in a row, strides shrink faster and faster.
+USUAL_FAILURES = 3
+# Work on a gap of fewer strides than this says nothing about the pace along the line.
+SLIVER = 10
+# The allowance of a gap's first step, and the least but for none at all.
+LEAST_ALLOWANCE = 1e-40
+# Steps aim at margins of this many radii.
+CLEARANCE = 20.0
+# Switches end most steps, and the first layers' curves should outlast so many of them.
+STEPS_IN_A_STRIDE = 16.0
 
 
 @dataclass(eq=False)
@@ -43,6 +56,30 @@ class LongStride:
         return (self.stretch[1] - self.stretch[0]) * min(max(effort**-0.3, 0.5), 3.0)
 
 
+class Gait(NamedTuple):
+    """How a gap's next step on curves is tried."""
+
+    stride: float = 1e-3
+    allowance: float = LEAST_ALLOWANCE
+    failures: int = 0
+    """Steps in a row that left something undecided."""
+
+    def after(self, done: Pass, excess: float) -> Gait:
+        """`excess` is that of the worst condition at the step's end."""
+        length, allowance = done.stretch[1] - done.stretch[0], done.report.allowance
+        if done.undecided:
+            # Without an allowance, a piecewise-linear network's step is exact and cannot fail.
+            allowance = allowance * 0.01 ** (self.failures + 1) if self.failures < 4 else 0.0
+            return Gait(self.stride / 2, allowance, self.failures + 1)
+        room = min(abs(excess) / CLEARANCE, 1e12)
+        allowance = min(allowance * (room**0.7 if room > 1 else room), 1.0)
+        stride = 0.9 * self.stride + 0.1 * min(STEPS_IN_A_STRIDE * length, 10 * self.stride)
+        return Gait(stride, max(allowance, LEAST_ALLOWANCE))
+
+
+FIRST_GAIT = Gait()
+
+
 @dataclass(eq=False)
 class Gap:
     """An undecided stretch, worked away from the observed image.
@@ -60,6 +97,11 @@ class Gap:
     within: LongStride | None = None
     skip: float = 0.0
     """How far the last step over an undecidable stretch went."""
+    growth: float = MOST_GROWTH
+    """The most by which the next stride may be longer than the last."""
+    failures: int = 0
+    """Strides in a row that decided next to nothing."""
+    gait: Gait = FIRST_GAIT
 
     @property
     def interval(self) -> Interval:
@@ -88,6 +130,26 @@ class Frontier:
         self._connected = connected
         # The density changes a few times over, so this often holds all that matters of Z.
         self._first_stride = 2.0 / max(abs(prover.origin), 8.0)
+        self._program = prover.evaluator.program
+        self._pacer = Pacer(self._program.has_room_for_curves)
+
+    def work_for(self, length: float) -> float:
+        """The multiply-adds that so much of the line will take at best, or 0 if that is open.
+
+        A piecewise-linear network always gets to its next breakpoint, and is never judged.
+        """
+        if self._steps_are_exact:
+            return 0.0
+        length = min(length, self._first_stride) if self._connected else length
+        return length / max(self._pacer.best_pace, 1e-100)
+
+    @property
+    def is_stepping(self) -> bool:
+        return self._pacer.is_stepping
+
+    @property
+    def _steps_are_exact(self) -> bool:
+        return self._program.is_piecewise_linear and self._program.has_room_for_curves
 
     def open(self) -> Progress:
         """One pass around the observed image, which starts both directions."""
@@ -111,14 +173,53 @@ class Frontier:
     def advance(self, gap: Gap) -> Progress:
         """One pass. If it is interrupted, the gap is still valid."""
         resolution = RESOLUTION * max(abs(gap.near), 1.0)
-        if gap.stride < resolution:
+        can_stride, can_step = gap.stride >= resolution, gap.gait.stride >= resolution
+        if can_step and not can_stride:
+            self._pacer.step_if_slow()
+        work = self._prover.evaluator.work
+        if can_step and (self.is_stepping or (self._steps_are_exact and not can_stride)):
+            done, gaps = self._step(gap)
+        elif can_stride:
+            done, gaps = self._stride(gap)
+        else:
             return self._give_up(gap, resolution)
+        if gap.far - gap.near > SLIVER * (done.stretch[1] - done.stretch[0]):
+            decided = done.stretch[1] - done.stretch[0] - sum(b - a for a, b in done.undecided)
+            self._pacer.record(decided, self._prover.evaluator.work - work + PASS_OVERHEAD)
+        return Progress(gaps, done.inside)
+
+    def _stride(self, gap: Gap) -> tuple[Pass, list[Gap]]:
         if gap.follows_outside:
             stretch = gap.oriented(gap.near, _stride_end(gap, gap.far))
             done = self._ledger.refute(self._witnesses(gap), *stretch)
         else:
             done = self._try_inside(gap)
-        return Progress(self._what_is_left(gap, done), done.inside)
+        return done, self._what_is_left(gap, done)
+
+    def _step(self, gap: Gap) -> tuple[Pass, list[Gap]]:
+        direction, gait = gap.direction, gap.gait
+        limit = min(gap.near + gait.stride, gap.far)
+        done = self._ledger.step(direction * gap.near, direction * limit, gait.allowance)
+        end = gap.oriented(*done.stretch)[1]
+        excess = done.report.ends[direction > 0].excess
+        parts = [gap.oriented(*stretch) for stretch in done.undecided[::direction]]
+        if end < min(gap.far, gap.oriented(*self._ledger.horizon)[1]):
+            parts.append((parts.pop()[0] if parts and parts[-1][1] >= end else end, gap.far))
+        # Strides, when their turn comes again, start from the length of a step.
+        stride = gap.stride if done.undecided else max(gap.stride, end - gap.near)
+        gait = gait.after(done, excess)
+        return done, [
+            Gap(
+                direction,
+                near,
+                far,
+                stride,
+                excess > 0,
+                skip=gap.skip * (near == gap.near),
+                gait=gait,
+            )
+            for near, far in parts
+        ]
 
     def _witnesses(self, gap: Gap) -> Group:
         """The last witness or, now and then, a survey of all the likely ones."""
@@ -174,25 +275,31 @@ def _carry_on(gap: Gap, done: Pass) -> Gap:
     outside = high < end or low >= end
     suspect, excess = done.report.ends[gap.direction > 0]
     # Single switches make radii erratic, so one stride's slack is trusted only a little.
-    factor = min(max(math.pow(abs(excess), 0.2), 0.9), 8.0)
+    factor = min(max(math.pow(abs(excess), 0.2), 0.9), gap.growth)
     # A stride that was cut short says little about a full one.
     stride = max((end - start) * factor, gap.stride * min(factor, 1.0))
     witness = suspect if outside else None
-    return Gap(gap.direction, end, gap.far, stride, outside, witness, gap.witness_work, gap.within)
+    rest = Gap(gap.direction, end, gap.far, stride, outside, witness, gap.witness_work, gap.within)
+    rest.growth, rest.gait = min(gap.growth**RECOVERY, MOST_GROWTH), gap.gait
+    if rest.gait.failures:  # whatever stopped the steps is behind
+        rest.gait = FIRST_GAIT
+    return rest
 
 
 def _retry(gap: Gap, done: Pass, near: float, far: float) -> Gap:
     """A gap that starts with a part of a stride that the pass left undecided."""
     start, end = gap.oriented(*done.stretch)
     at_start, at_end = done.report.ends[:: gap.direction]
-    retry = replace(
-        gap, near=near, far=gap.far if far >= end else far, stride=(end - start) * RETRY_OUTSIDE
-    )
+    failures = gap.failures + 1 if far - near > 0.9 * (end - start) else 0
+    stride = (end - start) * 0.5 ** max(failures - USUAL_FAILURES, 0)
+    retry = replace(gap, near=near, far=gap.far if far >= end else far, failures=failures)
+    retry.stride = stride * (RETRY_OUTSIDE if gap.follows_outside else RETRY_INSIDE)
     if near - gap.near > RESOLUTION * max(abs(near), 1.0):
         retry.skip = 0.0
+    if failures:
+        retry.growth = max(gap.growth**CAUTION, LEAST_GROWTH)
     if not gap.follows_outside:
         retry.within = LongStride(gap.within, done.stretch, done.group.cone.cost)
-        retry.stride = (end - start) * RETRY_INSIDE
         return retry
     share = ((near + far) / 2 - start) / (end - start)
     if (1 - share) * at_start.excess + share * at_end.excess > 0:

@@ -6,17 +6,15 @@ from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import TILE
 from roitest.engine.jit import kernel
 from roitest.engine.lanes import load_index
-from roitest.engine.lanewise import combine, fill_input, rectify, smooth, variance
+from roitest.engine.lanewise import fill_input, maximum, products, rectify, smooth, variance
 from roitest.engine.linear import linear
-from roitest.engine.terms import MOST_TERMS, Terms
+from roitest.engine.terms import MOST_STREAMS, Terms
 from roitest.graph.nodes import Kind
-
-MOST_STREAMS = TILE * MOST_TERMS
 
 
 def new_row_lists() -> Indices:
-    """What `evaluate` needs beside its terms: 0, 1, 2, ... and then room for a tile of rows."""
-    return np.arange(MOST_STREAMS + TILE + 1, dtype=np.int32)
+    """What `evaluate` needs beside its terms: 0, 1, 2, ... and room to list streams and rows."""
+    return np.arange(2 * MOST_STREAMS + TILE + 1, dtype=np.int32)
 
 
 @kernel
@@ -33,7 +31,7 @@ def evaluate(
     half_width: float,
     all_rows: Indices,
     steps: Indices,
-) -> None:
+) -> int:
     """Enclose the graph on the images line[0] + line[1] · (centre + half_width · τ).
 
     The kernel of each kind of node takes some of these arguments, with `node` for one record of
@@ -52,25 +50,33 @@ def evaluate(
         half_width: Half of the stretch's length.
         all_rows: The numbers of the rows to compute, node after node.
         steps: Rows of three: a node's number, and the start and end of its span of `all_rows`.
+
+    Returns:
+        The multiply-adds that the terms took, beside those of the planes.
     """
     terms = Terms(*term_arrays)  # numba takes a plain tuple from Python much faster
-    counting, spare = row_lists[:MOST_STREAMS], row_lists[MOST_STREAMS:]
+    work = 0
     for step in range(len(steps)):
         node = nodes[steps[step, 0]]
         for start in range(steps[step, 1], steps[step, 2], TILE):
             rows = all_rows[start : min(start + TILE, steps[step, 2])]
-            if node.kind == Kind.LINEAR:
-                linear(node, indices, numbers, memory, plane, terms, counting, spare, rows)
+            if (node.kind == Kind.LINEAR) | (node.kind == Kind.SUM):
+                count = linear(node, indices, numbers, memory, plane, terms, row_lists, rows)
+                work += count * node.cost
             elif node.kind == Kind.INPUT:
                 fill_input(node, line, centre, half_width, memory, plane, terms, rows)
             elif node.kind == Kind.SMOOTH:
                 smooth(node, indices, memory, plane, terms, rows)
             elif node.kind == Kind.VARIANCE:
                 variance(node, indices, memory, plane, terms, rows)
+            elif (node.kind == Kind.PRODUCT) | (node.kind == Kind.HARD_SWISH):
+                products(node, indices, numbers, memory, plane, terms, rows)
             else:
-                combine(node, indices, numbers, memory, plane, terms, rows)
+                maximum(node, indices, memory, plane, terms, rows)
             if node.leak != 1:
-                rectify(node, memory, plane, terms, rows)
+                for end in range(1 + (node.ceiling < np.inf)):
+                    rectify(node, end == 1, memory, plane, terms, rows)
+    return work
 
 
 @kernel

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
@@ -18,10 +18,13 @@ from numba.extending import intrinsic, models, overload, register_model
 from roitest.arrays import Array, Floats
 
 LANES = 8
+HAS_WIDE_REGISTERS = bool(binding.get_host_cpu_features().get("avx512f"))
+"""With AVX-512 there are registers for 32 vectors, and elsewhere for at most 8."""
 
 
 class Flags(Protocol):
     def __or__(self, other: Flags) -> Flags: ...
+    def __and__(self, other: Flags) -> Flags: ...
 
 
 class Lanes(Protocol):
@@ -69,6 +72,7 @@ def _instruction(result: Any, emit: Callable[..., Any], arity: int) -> Any:
         1: lambda _, a: typed(a),
         2: lambda _, a, b: typed(a, b),
         3: lambda _, a, b, c: typed(a, b, c),
+        4: lambda _, a, b, c, d: typed(a, b, c, d),
     }
     return intrinsic(by_arity[arity])
 
@@ -88,12 +92,26 @@ def _vector_at(builder: Any, data: Any, index: Any) -> Any:
 
 
 def _spread(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_LANES.llvm(ir.Undefined), value, _INT32(0))
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
 
 
 def _store(builder: Any, data: Any, index: Any, vector: Any) -> None:
     builder.store(vector, _vector_at(builder, data, index), align=8)
+
+
+def _store_some(builder: Any, data: Any, index: Any, vector: Any, count: Any) -> None:
+    counting = ir.VectorType(_INT32, LANES)(list(range(LANES)))
+    wanted = builder.icmp_signed("<", counting, _spread(builder, builder.trunc(count, _INT32)))
+    place = builder.bitcast(_element(builder, data, index), vector.type.as_pointer())
+    arguments = [vector, place, _INT32(4), wanted]
+    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    name = f"llvm.masked.store.v{LANES}{vector.type.element.intrinsic_name}.p0"
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _fill_indices(builder: Any, data: Any, index: Any, value: Any, count: Any) -> None:
+    _store_some(builder, data, index, _spread(builder, builder.trunc(value, _INT32)), count)
 
 
 def _load_index(builder: Any, data: Any, index: Any) -> Any:
@@ -126,6 +144,7 @@ _operator(operator.mul, _LANES, _LANES, ir.IRBuilder.fmul)
 _operator(operator.truediv, _LANES, _LANES, ir.IRBuilder.fdiv)
 _operator(operator.ge, _LANES, _FLAGS, lambda b, x, y: b.fcmp_ordered(">=", x, y))
 _operator(operator.or_, _FLAGS, _FLAGS, ir.IRBuilder.or_)
+_operator(operator.and_, _FLAGS, _FLAGS, ir.IRBuilder.and_)
 
 spread: Callable[[float], Lanes] = _instruction(_LANES, _spread, 1)
 load: Callable[[Floats, int], Lanes] = _instruction(
@@ -137,6 +156,10 @@ load_spread: Callable[[Floats, int], Lanes] = _instruction(
 load_index: Callable[[Array, int], int] = _instruction(types.int64, _load_index, 2)
 store_index: Callable[[Array, int, int], None] = _instruction(types.none, _store_index, 3)
 store: Callable[[Floats, int, Lanes], None] = _instruction(types.none, _store, 3)
+store_some: Callable[[Floats, int, Lanes, int], None] = _instruction(types.none, _store_some, 4)
+"""Only so many of the first lanes."""
+fill_indices: Callable[[Array, int, int, int], None] = _instruction(types.none, _fill_indices, 4)
+"""Store one index so many times, up to `LANES`."""
 lane: Callable[[Lanes, int], float] = _instruction(types.float64, ir.IRBuilder.extract_element, 2)
 magnitude: Callable[[Lanes], Lanes] = _instruction(_LANES, lambda b, x: _call(b, "fabs", x), 1)
 multiply_add: Callable[[Lanes, Lanes, Lanes], Lanes] = _instruction(

@@ -5,7 +5,7 @@ vector at a time, and `first` is the first lane of that vector.
 """
 
 from roitest.arrays import Floats, Indices
-from roitest.engine.access import Record, read, read_band, write_band
+from roitest.engine.access import Record, read, read_band, scale_and_shift, write_band
 from roitest.engine.jit import inlined, routine
 from roitest.engine.lanes import (
     LANES,
@@ -14,7 +14,6 @@ from roitest.engine.lanes import (
     load,
     load_index,
     magnitude,
-    multiply_add,
     spread,
     store,
     store_index,
@@ -25,6 +24,7 @@ from roitest.engine.rules import (
     enclose_max,
     enclose_parabola,
     enclose_smooth,
+    hard_swish_parts,
     product_parts,
     variance_parts,
 )
@@ -58,14 +58,8 @@ def _tap_band(
     return read_band(memory, plane, at + first * consecutive, consecutive)
 
 
-@inlined
-def _weight(node: Record, numbers: Floats, row: int, tap: int, first: int) -> Lanes:
-    at = node.weights + row * node.weights_row + tap * node.weights_tap
-    return read(numbers, at + first * node.weights_lane, node.weights_lane > 0)
-
-
 @routine
-def combine(
+def products(
     node: Record,
     indices: Indices,
     numbers: Floats,
@@ -74,7 +68,36 @@ def combine(
     terms: Terms,
     rows: Indices,
 ) -> None:
-    """SUM, MAX and PRODUCT. For a sum, |Σ weight · error| ≤ Σ |weight| · radius."""
+    """PRODUCT and HARD_SWISH."""
+    for i in range(len(rows)):
+        row = load_index(rows, i)
+        for first in range(0, node.width, LANES):
+            centre = slope = square = radius = spread(0.0)
+            for tap in range(0, node.taps, 2):
+                x = _tap_band(node, indices, memory, plane, row, tap, first)
+                if node.kind == Kind.HARD_SWISH:
+                    parts = hard_swish_parts(x, node.low, node.high)
+                else:
+                    y = _tap_band(node, indices, memory, plane, row, tap + 1, first)
+                    parts = product_parts(x, y)
+                centre, slope = centre + parts[0], slope + parts[1]
+                square, radius = square + parts[2], radius + parts[3]
+            scale, shift = scale_and_shift(node, numbers, first)
+            result = enclose_parabola(
+                scale * centre + shift, scale * slope, scale * square, magnitude(scale) * radius
+            )
+            write_band(
+                memory, plane, node.base + row * node.width + first, result, node.width - first
+            )
+        if plane != 0:
+            set_handle(node, terms, row, COLLAPSED)
+
+
+@routine
+def maximum(
+    node: Record, indices: Indices, memory: Floats, plane: int, terms: Terms, rows: Indices
+) -> None:
+    """MAX. A lane takes the terms of the tap that wins throughout, or else one new term."""
     zero = spread(0.0)
     for i in range(len(rows)):
         row = load_index(rows, i)
@@ -82,90 +105,59 @@ def combine(
         handle = inherit(node, indices, terms, row) if plane != 0 else COLLAPSED
         inherited = count_of(terms, handle)
         for first in range(0, node.width, LANES):
-            centre = slope = radius = square = winner = zero
-            held = (zero, zero, zero)
-            for tap in range(node.taps):
-                band = _tap_band(node, indices, memory, plane, row, tap, first)
-                if node.kind == Kind.SUM:
-                    weight = _weight(node, numbers, row, tap, first)
-                    centre = multiply_add(weight, band[0], centre)
-                    slope = multiply_add(weight, band[1], slope)
-                    radius = multiply_add(magnitude(weight), band[2], radius)
-                elif node.kind == Kind.MAX:
-                    if tap > 0:
-                        band, keeps, settled = enclose_max((centre, slope, radius), band)
-                        challenger = where(settled, spread(float(tap)), spread(-1.0))
-                        winner = where(keeps, winner, challenger)
-                    centre, slope, radius = band
-                elif tap % 2 == 0:
-                    held = band
-                else:
-                    parts = product_parts(held, band)
-                    centre, slope = centre + parts[0], slope + parts[1]
-                    square, radius = square + parts[2], radius + parts[3]
-            at = node.bias + row * node.bias_row + first * node.bias_lane
-            centre = centre + read(numbers, at, node.bias_lane > 0)
-            result = enclose_parabola(centre, slope, square, radius)
+            band, winner = _tap_band(node, indices, memory, plane, row, 0, first), zero
+            for tap in range(1, node.taps):
+                rival = _tap_band(node, indices, memory, plane, row, tap, first)
+                band, keeps, settled = enclose_max(band, rival)
+                winner = where(keeps, winner, where(settled, spread(float(tap)), spread(-1.0)))
             write_band(
-                memory, plane, node.base + row * node.width + first, result, node.width - first
+                memory, plane, node.base + row * node.width + first, band, node.width - first
             )
-            if handle > 0:
-                _carry(node, indices, numbers, terms, row, handle, inherited, first, winner)
+            for term in range(inherited if handle > 0 else 0):
+                part = _winning_part(node, indices, terms, term, first, winner)
+                store(terms.values, place_of(terms, handle, term) + first, part)
             if handle != COLLAPSED and not all_set(winner >= zero):
-                handle = spawn(node, terms, row, handle, first, where(winner >= zero, zero, radius))
+                new = where(winner >= zero, zero, band[2])
+                handle = spawn(node, terms, row, handle, first, new)
         if plane != 0:
             handle = total(node, terms, memory, plane, row, handle) if handle > 0 else handle
             set_handle(node, terms, row, handle)
 
 
-@routine
-def _carry(
-    node: Record,
-    indices: Indices,
-    numbers: Floats,
-    terms: Terms,
-    row: int,
-    handle: int,
-    inherited: int,
-    first: int,
-    winner: Lanes,
-) -> None:
-    """Terms go through a sum's weights, or come from the tap that wins a maximum throughout.
-
-    Args:
-        row: The row whose terms are written.
-        handle: That row's entry.
-        inherited: How many of its terms come from its taps, each with a stream.
-        first: The first lane of the vector to write.
-        winner: For a maximum, the tap that wins in each lane, or −1 if none does.
-    """
-    for term in range(inherited):
-        value = spread(0.0)
-        for tap in range(node.taps):
-            at = load_index(terms.streams, term * node.taps + tap)
-            if at == 0:
-                continue
+@inlined
+def _winning_part(
+    node: Record, indices: Indices, terms: Terms, stream: int, first: int, winner: Lanes
+) -> Lanes:
+    """A term's lanes from `first` on, each from its `winner` among the taps, or 0 if that is −1."""
+    value = spread(0.0)
+    for tap in range(node.taps):
+        at = load_index(terms.streams, stream * node.taps + tap)
+        if at != 0:
             consecutive = _is_consecutive(node, indices, tap)
             part = read(terms.values, at + first * consecutive, consecutive)
-            if node.kind == Kind.SUM:
-                value = multiply_add(_weight(node, numbers, row, tap, first), part, value)
-            else:
-                value = where(spread(0.0) >= magnitude(winner - spread(float(tap))), part, value)
-        store(terms.values, place_of(terms, handle, term) + first, value)
+            value = where(spread(0.0) >= magnitude(winner - spread(float(tap))), part, value)
+    return value
 
 
 @routine
-def rectify(node: Record, memory: Floats, plane: int, terms: Terms, rows: Indices) -> None:
-    """max(y, leak · y), in place. A lane that switches gives up its terms for one new one."""
-    zero, leak = spread(0.0), spread(node.leak)
+def rectify(
+    node: Record, at_ceiling: bool, memory: Floats, plane: int, terms: Terms, rows: Indices
+) -> None:
+    """max(y, leak · y), or `at_ceiling` min(y, ceiling) = −max(−y, −ceiling), in place.
+
+    A lane that switches gives up its terms for one new one.
+    """
+    zero, leak = spread(0.0), spread(0.0 if at_ceiling else node.leak)
+    sign, floor = spread(-1.0 if at_ceiling else 1.0), spread(-node.ceiling if at_ceiling else 0.0)
     for i in range(len(rows)):
         row = load_index(rows, i)
         before = handle = handle_of(node, terms, row) if plane != 0 else COLLAPSED
         for first in range(0, node.width, LANES):
             at = node.base + row * node.width + first
             band = read_band(memory, plane, at, node.width > 1)
-            leaked = (leak * band[0], leak * band[1], magnitude(leak) * band[2])
-            band, passes, settled = enclose_max(band, leaked)
+            rival = (leak * band[0] + floor, leak * band[1], magnitude(leak) * band[2])
+            band, passes, settled = enclose_max((sign * band[0], sign * band[1], band[2]), rival)
+            band = sign * band[0], sign * band[1], band[2]
             write_band(memory, plane, at, band, node.width - first)
             factor = where(passes, spread(1.0), where(settled, leak, zero))
             for term in range(count_of(terms, handle)):

@@ -100,7 +100,15 @@ class Ledger:
     def prove(self, low: float, high: float) -> Pass:
         """A pass over every condition that is not yet known to hold on the whole stretch."""
         group = self._open_conditions(low, high)
-        report = self._prover.prove(group, low, high)
+        return self._enter(group, self._prover.prove(group, low, high), low, high)
+
+    def step(self, start: float, limit: float, allowance: float) -> Pass:
+        """A pass over every condition. It finds its own stretch, which may end before `limit`."""
+        stretch, report = self._prover.step(start, limit, allowance)
+        return self._enter(self._prover.everything, report, *stretch)
+
+    def _enter(self, group: Group, report: Report, low: float, high: float) -> Pass:
+        """The group must hold every condition that is not known to hold on the stretch."""
         start, stop = self._exclude_broken(report, low, high)
         first, last = max(report.inside[0], start), min(report.inside[1], stop)
         if not self._admit(first, last):

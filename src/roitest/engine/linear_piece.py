@@ -22,7 +22,10 @@ def with_switches(outputs: Tensor) -> Program:
     for number in graph.ancestors(outputs.address):
         node = graph.nodes[number]
         if node.leak != 1:
-            parts.append(append(graph, replace(node, leak=1.0)).ravel())
+            plain = replace(node, leak=1.0, ceiling=np.inf)
+            parts.append(append(graph, plain).ravel())
+            if node.ceiling < np.inf:
+                parts.append(append(graph, replace(plain, bias=node.bias - node.ceiling)).ravel())
         if node.kind == Kind.MAX:
             parts += _leads(graph, number)
     return Program(Tensor(graph, np.concatenate(parts)))

@@ -10,13 +10,15 @@ import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import NODE
+from roitest.engine.curves import CURVE_PLANES, MOST_TRAILS
 from roitest.engine.lanes import LANES
-from roitest.graph.nodes import BYTES_PER_VALUE, Graph, Kind, Node
+from roitest.errors import LimitError
+from roitest.graph.nodes import BYTES_PER_VALUE, PLANES, Graph, Kind, Node
 from roitest.graph.tensor import Tensor
 from roitest.limits import require_engine_memory
 
 _CARRY_TERMS = (Kind.LINEAR, Kind.SUM, Kind.MAX)
-_CURVED = (Kind.PRODUCT, Kind.SMOOTH, Kind.VARIANCE)
+_CURVED = (Kind.PRODUCT, Kind.SMOOTH, Kind.VARIANCE, Kind.HARD_SWISH)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +38,17 @@ class Program:
     def __init__(self, outputs: Tensor) -> None:
         graph = outputs.graph
         needed = graph.ancestors(outputs.address)
-        bases, self.plane = _allocate(graph, needed, kept=graph.owners(outputs.address))
+        kept = graph.owners(outputs.address)
+        bases, self.plane = _allocate(graph, needed, kept)
         computed = [number for number in needed if graph.nodes[number].kind != Kind.CONSTANT]
         tables = sum(graph.nodes[number].table.nbytes for number in computed)
-        require_engine_memory(BYTES_PER_VALUE * self.plane + 2 * tables)
+        self._bytes = BYTES_PER_VALUE * self.plane + 2 * tables
+        require_engine_memory(self._bytes)
 
         def relocated(address: Indices, owners: list[int]) -> Indices:
             return graph.relocate(address, {number: bases[number] for number in owners})
 
-        self.outputs = relocated(outputs.address, graph.owners(outputs.address)).ravel()
+        self.outputs = relocated(outputs.address, kept).ravel()
         self.constants = [
             (bases[number], graph.nodes[number].bias.ravel())
             for number in needed
@@ -53,8 +57,12 @@ class Program:
         self.is_piecewise_linear = not any(graph.nodes[number].kind in _CURVED for number in needed)
         self.nodes = np.zeros(len(computed), NODE)
         indices, numbers = _Pool(np.int32), _Pool(np.float64)
+        places = {number: place for place, number in enumerate(computed)}
         for record, number in zip(self.nodes, computed, strict=True):
             node = graph.nodes[number]
+            sources = [places[source] for source in graph.sources(number) if source in places]
+            record["sources"], record["source_count"] = indices.add(np.array(sources)), len(sources)
+            record["is_output"] = number in kept
             record["base"] = bases[number]
             record["table"] = indices.add(relocated(node.table, graph.sources(number)))
             record["runs"] = indices.add(node.runs)
@@ -65,6 +73,15 @@ class Program:
         self.total_rows = int(self.nodes["rows"].sum())
         self.spare_workspaces: list[Any] = []
         """Working memory that finished tests handed back, which saves its page faults."""
+
+    @cached_property
+    def has_room_for_curves(self) -> bool:
+        planes = PLANES if self.is_piecewise_linear else CURVE_PLANES  # the rest stay untouched
+        try:
+            require_engine_memory(self._bytes + 8 * planes * (2 + MOST_TRAILS) * self.plane)
+        except LimitError:
+            return False
+        return True
 
     @cached_property
     def everything(self) -> Cone:
@@ -112,6 +129,7 @@ def _describe(node: Node, numbers: _Pool) -> dict[str, float]:
     taps, depth, vectors = len(node.runs), int(node.runs.sum()), _whole_vectors(node.width)
     fields: dict[str, float] = {
         "kind": node.kind,
+        "is_curved": node.kind in _CURVED,
         "rows": node.rows,
         "width": node.width,
         "taps": taps,
@@ -119,6 +137,9 @@ def _describe(node: Node, numbers: _Pool) -> dict[str, float]:
         "function": node.function,
         "exponent": node.exponent,
         "leak": node.leak,
+        "ceiling": node.ceiling,
+        "low": node.knots[0],
+        "high": node.knots[1],
     }
     if node.kind == Kind.LINEAR:
         padded = np.zeros((depth, vectors))
@@ -128,9 +149,14 @@ def _describe(node: Node, numbers: _Pool) -> dict[str, float]:
             "weights": numbers.add(slabs),
             "magnitudes": numbers.add(np.abs(slabs)),
             "bias": numbers.add(np.broadcast_to(node.bias, (1, node.width))),
+            "bias_lane": 1,
             "cost": (depth + 8) * vectors,
         }
-    per_row, per_tap, per_lane = _strides(node.weights)
+    weights = node.weights
+    if node.kind == Kind.SUM and len(weights) == 1 and (node.runs > 1).all():
+        fields["is_regular"] = True
+        weights = np.broadcast_to(weights, (*weights.shape[:2], node.width))
+    per_row, per_tap, per_lane = _strides(weights)
     bias_row, bias_lane = _strides(node.bias)
     costs = {
         Kind.INPUT: 4 * node.width,
@@ -138,7 +164,8 @@ def _describe(node: Node, numbers: _Pool) -> dict[str, float]:
         Kind.VARIANCE: 8 * (taps + 1) * vectors,
     }
     return fields | {
-        "weights": numbers.add(node.weights),
+        "weights": numbers.add(weights),
+        "magnitudes": numbers.add(np.abs(weights)),
         "weights_row": per_row,
         "weights_tap": per_tap,
         "weights_lane": per_lane,

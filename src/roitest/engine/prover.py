@@ -17,7 +17,10 @@ from roitest.caching import RecentItems
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.jit import kernel
 from roitest.engine.program import Cone
+from roitest.engine.walker import Walker
 
+# Strides below this share of the position are lost in rounding.
+RESOLUTION = 1e-13
 # Besides the region, a survey looks at this many of the other pixels nearest to zero.
 WATCHED_OTHERS = 48
 
@@ -55,6 +58,8 @@ class Report(NamedTuple):
     ends: tuple[End, End]
     holds: Floats
     """2 × members: where each condition is proven to hold."""
+    allowance: float = 0.0
+    """For a pass on curves, the one that was in effect."""
 
 
 class Prover:
@@ -83,8 +88,23 @@ class Prover:
         return self._singles.get(member, lambda: self.group(np.array([member], np.int32)))
 
     def prove(self, group: Group, low: float, high: float) -> Report:
+        self.evaluator.run(group.cone, (low + high) / 2 - self.origin, (high - low) / 2)
+        return self._report(group, low, high)
+
+    def step(self, start: float, limit: float, allowance: float) -> tuple[Interval, Report]:
+        """A pass on curves over all conditions, from `start` as far towards `limit` as it gets."""
+        rounding = RESOLUTION * max(abs(start), abs(self.origin), 1.0)
+        end, allowance = self._walker.run(start, limit, allowance, rounding)
+        low, high = sorted((start, end))
+        return (low, high), self._report(self.everything, low, high)._replace(allowance=allowance)
+
+    @cached_property
+    def _walker(self) -> Walker:
+        return Walker(self.evaluator, self.origin)
+
+    def _report(self, group: Group, low: float, high: float) -> Report:
+        """What the bands in memory prove."""
         evaluator = self.evaluator
-        evaluator.run(group.cone, (low + high) / 2 - self.origin, (high - low) / 2)
         self.passes += 1
         holds = np.empty((2, len(group.members)))
         inside, possible, at_low, at_high = _decide(

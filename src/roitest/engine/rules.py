@@ -83,6 +83,16 @@ def product_parts(p: Band, q: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
 
 
 @inlined
+def hard_swish_parts(x: Band, low: float, high: float) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """As for a product, of x and clip(x, low, high) − low = −max(−max(x − low, 0), low − high)."""
+    zero = spread(0.0)
+    centre, slope, radius = enclose_max((x[0] - spread(low), x[1], x[2]), (zero, zero, zero))[0]
+    negated = zero - centre, zero - slope, radius
+    centre, slope, radius = enclose_max(negated, (spread(low - high), zero, zero))[0]
+    return product_parts(x, (zero - centre, zero - slope, radius))
+
+
+@inlined
 def variance_parts(deviation: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """One value's share of a variance, as for a product: the variance is the mean of these.
 

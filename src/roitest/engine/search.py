@@ -8,6 +8,7 @@ from dataclasses import replace
 from roitest.arrays import Interval
 from roitest.engine.frontier import Frontier, Gap
 from roitest.engine.ledger import Ledger
+from roitest.engine.pacing import WORK_PER_SECOND
 from roitest.engine.prover import Prover
 from roitest.stats.normal import log_add
 from roitest.stats.pvalues import Masses, Question, Tolerance
@@ -27,7 +28,11 @@ class Search:
     The search only chooses where to work next and when to stop. The answer is the ledger's.
     """
 
-    def __init__(self, prover: Prover, connected: bool = False) -> None:
+    def __init__(self, prover: Prover, connected: bool = False, patience: float = math.inf) -> None:
+        """It stops once it foresees more work than `patience`, in seconds on one core."""
+        self._patience = patience
+        self.foreseen: float | None = None
+        """If it did stop so, the seconds that it foresaw."""
         self._connected = connected
         self._ledger = Ledger(prover, connected)
         self._frontier = Frontier(prover, self._ledger, connected)
@@ -69,10 +74,12 @@ class Search:
         masses = {gap: question.masses([gap.interval]) for gap in self._gaps}
         while True:
             undecided = _total(abandoned, *masses.values())
-            if goal.is_met(*question.log_bounds(inside, undecided)):
+            # Steps close the bounds no faster at the end than before.
+            enough = tolerance if self._frontier.is_stepping else goal
+            if enough.is_met(*question.log_bounds(inside, undecided)):
                 return
             gap = _most_urgent(masses, _total(inside, undecided))
-            if gap is None:
+            if gap is None or self._is_hopeless(question):
                 return
             progress = self._frontier.advance(gap)
             self._gaps.remove(gap)
@@ -88,10 +95,16 @@ class Search:
 
     def share_done(self, question: Question) -> float:
         """Roughly, for a progress bar: the decided share of the range that holds the mass."""
-        reach = math.hypot(question.statistic - question.mean, 4.0)
-        low, high = question.mean - reach, question.mean + reach
-        left = sum(max(min(b, high) - max(a, low), 0.0) for a, b in self.undecided)
-        return 1 - left / (high - low)
+        left, whole = _left_to_do(question, self.undecided)
+        return 1 - left / whole
+
+    def _is_hopeless(self, question: Question) -> bool:
+        if not self._frontier.work_for(1.0):
+            return False
+        left, _ = _left_to_do(question, [gap.interval for gap in self._gaps])
+        seconds = self._frontier.work_for(left) / WORK_PER_SECOND
+        self.foreseen = seconds if seconds > self._patience else None
+        return self.foreseen is not None
 
     def _split_off_mirror_tail(self, question: Question) -> None:
         """Give the far tail a gap of its own, or the upper bound stays 1 until the very end."""
@@ -106,6 +119,13 @@ class Search:
                 )
                 self._gaps[self._gaps.index(gap)] = replace(gap, far=cut)
                 return
+
+
+def _left_to_do(question: Question, undecided: list[Interval]) -> tuple[float, float]:
+    """How much is undecided of the range that holds the mass, and that range's length."""
+    reach = math.hypot(question.statistic - question.mean, 4.0)
+    low, high = question.mean - reach, question.mean + reach
+    return sum(max(min(b, high) - max(a, low), 0.0) for a, b in undecided), high - low
 
 
 def _total(*parts: Masses) -> Masses:

@@ -16,12 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from roitest.arrays import Floats, Indices
-from roitest.engine.access import Record, padded, write
+from roitest.engine.access import TILE, Record, padded, write
 from roitest.engine.jit import inlined, routine
 from roitest.engine.lanes import (
     LANES,
     Lanes,
     all_set,
+    fill_indices,
     lane,
     load,
     load_index,
@@ -31,7 +32,9 @@ from roitest.engine.lanes import (
     store_index,
 )
 
-MOST_TERMS = 16
+# A row keeps at most so many terms. Quick searches are quicker still with fewer.
+MOST_TERMS, FEW_TERMS = 32, 16
+MOST_STREAMS = TILE * MOST_TERMS
 
 # A row's handle is one of these, or where its entry starts in `Terms.entries`.
 EXACT = 0
@@ -40,7 +43,7 @@ COLLAPSED = -1
 _ROW, _NAMES, _PLACES = 1, 2, 2 + MOST_TERMS
 ENTRY_SIZE = 2 + 2 * MOST_TERMS
 # The slots of `Terms.cursor`.
-NEXT_ENTRY, END_OF_ENTRIES, NEXT_VALUE, END_OF_VALUES, STREAMS = range(5)
+NEXT_ENTRY, END_OF_ENTRIES, NEXT_VALUE, END_OF_VALUES, STREAMS, LIMIT = range(6)
 
 
 class Terms(NamedTuple):
@@ -106,11 +109,15 @@ def _collect(node: Record, indices: Indices, terms: Terms, row: int) -> int:
     for tap in range(taps):
         address = load_index(indices, node.table + row * taps + tap)
         source = load_index(terms.handles, address)
+        slot = -1
         for term in range(count_of(terms, source)):
-            name, slot = load_index(entries, source + _NAMES + term), 0
+            name, slot = load_index(entries, source + _NAMES + term), slot + 1
+            # Neighbouring taps mostly list their terms in the same order.
+            if slot == count or load_index(entries, handle + _NAMES + slot) != name:
+                slot = 0
             while slot < count and load_index(entries, handle + _NAMES + slot) != name:
                 slot += 1
-            if slot == MOST_TERMS:
+            if slot == load_index(terms.cursor, LIMIT):
                 return COLLAPSED
             if slot == count:
                 count += 1
@@ -144,7 +151,7 @@ def spawn(node: Record, terms: Terms, row: int, handle: int, first: int, radius:
         end = place + padded(node.width)
         if (
             handle == COLLAPSED
-            or count == MOST_TERMS
+            or count == load_index(terms.cursor, LIMIT)
             or end > load_index(terms.cursor, END_OF_VALUES)
         ):
             return COLLAPSED
@@ -186,9 +193,7 @@ def total(node: Record, terms: Terms, memory: Floats, plane: int, row: int, hand
 def set_handle(node: Record, terms: Terms, row: int, handle: int) -> None:
     start = node.base + row * node.width
     for first in range(0, node.width, LANES):
-        for i in range(LANES):  # a fixed count, so that this unrolls
-            if first + i < node.width:
-                store_index(terms.handles, start + first + i, handle)
+        fill_indices(terms.handles, start + first, handle, node.width - first)
 
 
 @inlined

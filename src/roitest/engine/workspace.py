@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from roitest.arrays import Array, Indices
-from roitest.engine.kernels import MOST_STREAMS, new_row_lists
+from roitest.engine.kernels import new_row_lists
 from roitest.engine.lanes import LANES
 from roitest.engine.program import Program, aligned_zeros
-from roitest.engine.terms import ENTRY_SIZE, MOST_TERMS
+from roitest.engine.terms import ENTRY_SIZE, FEW_TERMS, MOST_STREAMS, MOST_TERMS
 from roitest.graph.nodes import PLANES
 
 # Once these are used up, rows are collapsed. Pages that are never touched cost nothing.
@@ -30,14 +30,17 @@ class Workspace:
         nodes = program.nodes
         vectors = int(nodes["rows"] @ -(-nodes["width"] // LANES))
         slots = min(2 * program.total_rows, MOST_ENTRIES) * ENTRY_SIZE
-        room = min(2 * MOST_TERMS * vectors * LANES, MOST_TERM_VALUES)
+        room = min(MOST_TERMS * vectors * LANES, MOST_TERM_VALUES)
         zeros = (int(nodes["depth"].max(initial=0)) // LANES + 2) * LANES
         handles = np.zeros(program.plane, np.int32)
         entries = np.zeros(1 + threads * slots, np.int32)
         values = aligned_zeros(zeros + threads * room + LANES, np.float64)
         starts = [(1 + i * slots, zeros + i * room) for i in range(threads)]
-        self._empty = np.array([(a, a + slots, b, b + room, 0) for a, b in starts], np.int32)
-        self._cursors = np.zeros((threads, 32), np.int32)[:, :5]  # on separate cache lines
+        self._empty = {
+            limit: np.array([(a, a + slots, b, b + room, 0, limit) for a, b in starts], np.int32)
+            for limit in (FEW_TERMS, MOST_TERMS)
+        }
+        self._cursors = np.zeros((threads, 32), np.int32)[:, :6]  # on separate cache lines
         streams = min(MOST_STREAMS * int(nodes["taps"].max(initial=0)), MOST_STREAM_TAPS)
         self.term_arrays = [
             (handles, entries, values, cursor, np.empty(streams, np.int32))
@@ -45,8 +48,9 @@ class Workspace:
         ]
         self.row_lists = [new_row_lists() for _ in range(threads)]
 
-    def forget_terms(self) -> None:
-        self._cursors[...] = self._empty
+    def forget_terms(self, limit: int) -> None:
+        """The next pass keeps up to `limit` terms for each row."""
+        self._cursors[...] = self._empty[limit]
 
     @cached_property
     def cone_scratch(self) -> tuple[Array, Indices, Indices]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
@@ -60,13 +60,22 @@ class Lowering:
         local = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name in last_read}
         local |= given
         scope = ChainMap(local, outer)
+        readers = Counter(
+            name for node in nodes if node.op_type not in SHAPE_ONLY for name in set(reads_of(node))
+        )
         for step, node in enumerate(nodes):
             self._count_step()
-            local.update(zip(node.output, self._apply(node, scope), strict=False))
+            for name, value in zip(node.output, self._apply(node, scope), strict=False):
+                local[name] = value
+                if readers[name] > 1 and isinstance(value, Tensor):
+                    self._share(value)
             for name in reads_of(node):  # address arrays are as large as the activations
                 if last_read[name] == step:
                     local.pop(name, None)
         return [scope[name] for name in wanted]
+
+    def _share(self, value: Tensor) -> None:
+        value.graph.shared.update(value.graph.owners(value.address))
 
     def _count_step(self) -> None:
         self._steps += 1

@@ -9,6 +9,7 @@ from roitest.arrays import Array
 from roitest.graph.nodes import Smooth
 from roitest.graph.primitives import (
     affine,
+    hard_swish,
     largest,
     linear,
     smooth,
@@ -69,7 +70,7 @@ def multiply(a: Value, b: Value) -> Tensor:
         return affine(as_tensor(a), b)
     if not isinstance(a, Tensor):
         return affine(b, a)
-    return sum_of_products(a[..., None], b[..., None])
+    return hard_swish(a, b) or hard_swish(b, a) or sum_of_products(a[..., None], b[..., None])
 
 
 def divide(a: Value, b: Value) -> Tensor:

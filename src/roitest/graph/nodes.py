@@ -7,6 +7,7 @@ padding, upsampling and the number of dimensions are all in that table, so the e
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -36,6 +37,10 @@ class Kind(IntEnum):
     PRODUCT = 5  # tap 0 · tap 1 + tap 2 · tap 3 + ..., lane by lane
     SMOOTH = 6  # a function of the only tap
     VARIANCE = 7  # the mean square of the taps' distances from their mean, lane by lane
+    HARD_SWISH = 8  # x · (clip(x, low, high) − low), of the only tap
+
+
+_WEIGHTED = (Kind.LINEAR, Kind.SUM, Kind.PRODUCT, Kind.HARD_SWISH)
 
 
 class Smooth(IntEnum):
@@ -60,13 +65,18 @@ class Node:
     runs: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
     """How many consecutive values each tap reads. Lane by lane, a run of 1 is broadcast."""
     weights: Floats = field(default_factory=lambda: np.zeros((1, 1, 1)))
-    """LINEAR: 1 × values read × width. SUM: rows × taps × width. Axes of length 1 broadcast."""
+    """LINEAR: 1 × values read × width. SUM: rows × taps × width. PRODUCT and HARD_SWISH:
+    1 × 1 × width, a factor for the result. Axes of length 1 broadcast."""
     bias: Floats = field(default_factory=lambda: np.zeros((1, 1)))
     """rows × width, broadcast likewise. A CONSTANT is its bias."""
     leak: float = 1.0
-    """LINEAR and SUM end in max(y, leak · y): 1 does nothing, 0 is ReLU, −1 the absolute value."""
+    """Nodes with weights end in max(y, leak · y): 1 does nothing, 0 is ReLU, −1 takes |y|."""
+    ceiling: float = math.inf
+    """After a leak of 0, they may end in min(y, ceiling) too, for a positive ceiling."""
     function: Smooth = Smooth.EXP
     exponent: float = 1.0
+    knots: tuple[float, float] = (0.0, 0.0)
+    """The low and the high one of a HARD_SWISH."""
 
     @property
     def rows(self) -> int:
@@ -77,8 +87,8 @@ class Node:
         return self.rows * self.width
 
     @property
-    def is_affine(self) -> bool:
-        return self.kind in (Kind.LINEAR, Kind.SUM) and self.leak == 1
+    def ends_in_weights(self) -> bool:
+        return self.kind in _WEIGHTED and self.leak == 1
 
 
 def no_taps(rows: int) -> Indices:
@@ -93,6 +103,8 @@ class Graph:
         self.bases = [ZERO]
         self.log_softmax_classes: dict[int, int] = {}
         """The nodes that subtract a softmax's normaliser, with its number of classes."""
+        self.shared: set[int] = set()
+        """Nodes with several readers. Folding an operation into one would compute it twice."""
         self._table_bytes = 0
         self._sources: dict[int, list[int]] = {}
         self._within_rows: dict[int, bool] = {}
@@ -123,6 +135,7 @@ class Graph:
         copy = Graph()
         copy.nodes, copy.bases = list(self.nodes), list(self.bases)
         copy.log_softmax_classes = dict(self.log_softmax_classes)
+        copy.shared = set(self.shared)
         copy._table_bytes, copy._sources = self._table_bytes, dict(self._sources)
         copy._within_rows = dict(self._within_rows)
         return copy

@@ -8,11 +8,9 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from roitest.graph import algebra
 from roitest.graph.nodes import Kind, Smooth
-from roitest.graph.primitives import weighted_sum
+from roitest.graph.primitives import tap_of, weighted_sum
 from roitest.graph.tensor import Tensor
 
 # Each increasing function's range and inverse.
@@ -28,10 +26,10 @@ def excess_over(x: Tensor, level: float) -> Tensor:
     """A tensor that is positive exactly where x > level."""
     while (function := _outer_function(x)) is not None:
         low, high, inverse = _INVERSES[function]
-        x = _tap(x, 0)
+        x = tap_of(x, 0)
         level = -math.inf if level <= low else math.inf if level >= high else inverse(level)
     if 0 <= level < 1 and _only_function(x) == Smooth.STEP:
-        return _tap(x, 0)
+        return tap_of(x, 0)
     if level == 0:
         return _unrectified(x)
     return weighted_sum(x[..., None], 1.0, -level)
@@ -40,18 +38,18 @@ def excess_over(x: Tensor, level: float) -> Tensor:
 def same_order(x: Tensor) -> Tensor:
     """A simpler tensor whose elements are ordered as x's are."""
     while _outer_function(x) is not None:
-        x = _tap(x, 0)
+        x = tap_of(x, 0)
     return x
 
 
 def logits(x: Tensor) -> Tensor | None:
     """If x is a softmax or log-softmax over its first axis, what went into it."""
-    x = _tap(x, 0) if _outer_function(x) == Smooth.EXP else x
+    x = tap_of(x, 0) if _outer_function(x) == Smooth.EXP else x
     classes = {x.graph.log_softmax_classes.get(number) for number in x.graph.owners(x.address)}
     if classes != {x.shape[0]} or not x.address.all():
         return None
-    normaliser = _tap(x, 1).address
-    return _tap(x, 0) if (normaliser == normaliser[0]).all() else None
+    normaliser = tap_of(x, 1).address
+    return tap_of(x, 0) if (normaliser == normaliser[0]).all() else None
 
 
 def channel(x: Tensor, index: int) -> Tensor:
@@ -74,20 +72,12 @@ def _only_function(x: Tensor) -> Smooth | None:
     return functions.pop() if len(functions) == 1 and x.address.all() else None
 
 
-def _tap(x: Tensor, tap: int) -> Tensor:
-    """What each element of x reads at one tap of its lane-by-lane node."""
-    owner, result = x.graph.owner(x.address), np.empty(x.shape, np.int32)
-    for number in x.graph.owners(x.address):
-        node, held = x.graph.nodes[number], owner == number
-        row, lane = np.divmod(x.address[held] - x.graph.bases[number], node.width)
-        start = node.table[row, tap]
-        result[held] = start + lane * ((node.runs[tap] > 1) & (start != 0))
-    return x.at(result)
-
-
 def _unrectified(x: Tensor) -> Tensor:
     """ReLU keeps the sign, and its input, unlike its output, crosses zero cleanly."""
     graph = x.graph
     rectified = [n for n in graph.owners(x.address) if 0 <= graph.nodes[n].leak < 1]
-    bases = {number: graph.add(replace(graph.nodes[number], leak=1.0)) for number in rectified}
+    bases = {
+        number: graph.add(replace(graph.nodes[number], leak=1.0, ceiling=math.inf))
+        for number in rectified
+    }
     return x.at(graph.relocate(x.address, bases))

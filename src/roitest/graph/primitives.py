@@ -34,7 +34,35 @@ def sum_of_products(left: Tensor, right: Tensor) -> Tensor:
     shape = np.broadcast_shapes(left.shape, right.shape)
     left.graph.require_room(0, taps=2 * math.prod(shape))
     pairs = np.stack(np.broadcast_arrays(left.address, right.address), axis=-1)
-    return _lane_by_lane(Kind.PRODUCT, left.at(pairs.reshape(*shape[:-1], 2 * shape[-1])))
+    taps = left.at(pairs.reshape(*shape[:-1], 2 * shape[-1]))
+    return _lane_by_lane(Kind.PRODUCT, taps, np.ones(()), np.zeros(()))
+
+
+def hard_swish(x: Tensor, gate: Tensor) -> Tensor | None:
+    """x · gate as one node, if the gate is clip(a · x + b, 0, c) for some numbers, with a > 0."""
+    owners = x.graph.owners(gate.address)
+    if x.shape != gate.shape or len(owners) != 1 or not gate.address.all():
+        return None
+    node = x.graph.nodes[owners[0]]
+    is_clip = node.kind == Kind.SUM and len(node.runs) == 1 and node.ceiling < math.inf
+    if not (is_clip and node.weights.size == node.bias.size == 1 and node.weights.item() > 0):
+        return None
+    if not np.array_equal(tap_of(gate, 0).address, x.address):
+        return None
+    slope, shift = node.weights.item(), node.bias.item()
+    knots = -shift / slope, (node.ceiling - shift) / slope
+    return _lane_by_lane(Kind.HARD_SWISH, x[..., None], np.array(slope), np.zeros(()), knots=knots)
+
+
+def tap_of(x: Tensor, tap: int) -> Tensor:
+    """What each element of x reads at one tap of its lane-by-lane node."""
+    owner, result = x.graph.owner(x.address), np.empty(x.shape, np.int32)
+    for number in x.graph.owners(x.address):
+        node, held = x.graph.nodes[number], owner == number
+        row, lane = np.divmod(x.address[held] - x.graph.bases[number], node.width)
+        start = node.table[row, tap]
+        result[held] = start + lane * ((node.runs[tap] > 1) & (start != 0))
+    return x.at(result)
 
 
 def variance(taps: Tensor) -> Tensor:
@@ -102,7 +130,7 @@ def affine(x: Tensor, scale: ArrayLike, shift: ArrayLike = 0.0) -> Tensor:
     x = x.at(np.broadcast_to(x.address, np.broadcast_shapes(x.shape, scale.shape, shift.shape)))
     x.graph.require_room(x.address.size, taps=0)
     folded: dict[int, Node] = {}
-    for number in _affine_owners(x):
+    for number in _open_owners(x):
         node = x.graph.nodes[number]
         factor, offset = _per_lane(x, number, scale), _per_lane(x, number, shift)
         if factor is None or offset is None:
@@ -114,17 +142,20 @@ def affine(x: Tensor, scale: ArrayLike, shift: ArrayLike = 0.0) -> Tensor:
     return _moved_to(x, folded) if folded else weighted_sum(x[..., None], scale[..., None], shift)
 
 
-def rectify(x: Tensor, leak: float = 0.0) -> Tensor:
-    """max(x, leak · x), folded into the nodes that produced x where that is possible."""
-    folded = {number: replace(x.graph.nodes[number], leak=leak) for number in _affine_owners(x)}
-    return _moved_to(x, folded) if folded else weighted_sum(x[..., None], 1.0, leak=leak)
+def rectify(x: Tensor, leak: float = 0.0, ceiling: float = math.inf) -> Tensor:
+    """min(max(x, leak · x), ceiling), folded into the nodes that produced x if that is possible."""
+    ending: dict[str, Any] = {"leak": leak, "ceiling": ceiling}
+    folded = {number: replace(x.graph.nodes[number], **ending) for number in _open_owners(x)}
+    if folded:
+        return _moved_to(x, folded)
+    return _lane_by_lane(Kind.SUM, x[..., None], np.ones(()), np.zeros(()), **ending)
 
 
-def _affine_owners(x: Tensor) -> list[int]:
-    """The nodes that hold x, if all of x comes from affine ones."""
+def _open_owners(x: Tensor) -> list[int]:
+    """The nodes that hold x, if all of x comes from ones that can be folded into."""
     owners = x.graph.owners(x.address)
-    fits = x.address.all() and all(x.graph.nodes[number].is_affine for number in owners)
-    return owners if fits else []
+    fits = x.address.all() and all(x.graph.nodes[number].ends_in_weights for number in owners)
+    return owners if fits and x.graph.shared.isdisjoint(owners) else []
 
 
 def _moved_to(x: Tensor, variants: dict[int, Node]) -> Tensor:

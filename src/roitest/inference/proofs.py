@@ -16,7 +16,7 @@ from roitest.engine import search as engine
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.linear_piece import linear_piece
 from roitest.engine.prover import Conditions, Prover
-from roitest.engine.warmup import ensure_compiled
+from roitest.engine.warmup import announcing, ensure_compiled
 from roitest.errors import OptionError, RoitestError
 from roitest.frontend.model import Model, load_model
 from roitest.frontend.trace import flatten
@@ -33,6 +33,8 @@ from roitest.stats.pvalues import Question, Tolerance, Truncation
 
 # An end of the truncation set this near the statistic, relative to its size, is the statistic.
 TIE = 1e-13
+# A search that foresees more seconds than this, and than its time limit, stops at once.
+PATIENCE = 3600.0
 
 _ON_EDGE = (
     "The image lies exactly on the edge of its selection, which continuous noise never does. The "
@@ -41,6 +43,11 @@ _ON_EDGE = (
 _GAVE_UP = (
     "The engine gave up on a part of the line: the model jumps or is undefined there, or its "
     'bounds stay too wide. The default method with search="lattice" (--search lattice) needs none.'
+)
+_HOPELESS = (
+    "The engine stopped early: its bounds on this model hold only over such short strides that the "
+    'search would take about {hours:.2g} hours. The default method with search="lattice" (--search '
+    "lattice) needs no bounds. To go on all the same, give a `time_limit` longer than that."
 )
 
 
@@ -66,7 +73,7 @@ class EngineRoute(Route):
         digest = None if subject.given is subject.selector.source else self._scorer.runner.digest
         what = subject.given, digest, subject.selector.select, subject.mask, line
         saved = SavedProof(*what, self._connected, spec.time_limit, spec.progress)
-        return Found(known, saved, _GAVE_UP if proof.gave_up else None, proof.tie(known))
+        return Found(known, saved, proof.obstacle, proof.tie(known))
 
 
 class LinearPieceRoute(EngineRoute):
@@ -78,7 +85,9 @@ class LinearPieceRoute(EngineRoute):
 
 class Proof:
     def __init__(self, marking: Marking, line: Line, watch: Watch) -> None:
-        self.line, self._direction, self._watch, self.gave_up = line, line.direction(), watch, False
+        self.line, self._direction, self._watch = line, line.direction(), watch
+        self.obstacle: str | None = None
+        """What stopped the last search, if not the tolerance or the time."""
         self.marking = marking if line.alone is None else _lesion_alone(marking, line.alone)
         self._conditions = Conditions(self.marking.margins.values, self.marking.required)
 
@@ -106,10 +115,13 @@ class Proof:
             for index, job in enumerate(jobs):
                 if known is not None:
                     watch.begin_part(index, len(jobs))
-                with contextlib.suppress(OutOfTimeError):
+                with contextlib.suppress(OutOfTimeError), announcing(_tell, "the engine's curves"):
                     job(search)
         watch.share_done = float  # or the watch would keep the working memory alive
-        self.gave_up = search.gave_up
+        if search.foreseen is not None:
+            self.obstacle = _HOPELESS.format(hours=search.foreseen / 3600)
+        elif search.gave_up:
+            self.obstacle = _GAVE_UP
         return search.known()
 
     def linear_piece(self) -> Truncation:
@@ -126,7 +138,7 @@ class Proof:
 
 class _Search(engine.Search):
     def __init__(self, prover: Prover, connected: bool, watch: Watch) -> None:
-        super().__init__(prover, connected)
+        super().__init__(prover, connected, max(PATIENCE, watch.time_limit or 0.0))
         self._counter, self._watch = prover, watch
 
     def refine(self, question: Question, tolerance: Tolerance) -> None:
@@ -170,7 +182,11 @@ class SavedProof:
 
 @functools.cache
 def _ensure_compiled() -> None:
-    ensure_compiled(lambda message: print(message, file=sys.stderr))
+    ensure_compiled(_tell)
+
+
+def _tell(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 def _scorer(model: Model, image: Floats, select: Selection) -> EngineScorer:

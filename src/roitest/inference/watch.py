@@ -21,7 +21,7 @@ class Watch:
         self, time_limit: float | None, progress: bool | None, title: str = "Searching"
     ) -> None:
         """By default there is a bar if standard error is a terminal."""
-        start = monotonic()
+        start, self.time_limit = monotonic(), time_limit
         self.share_done: Callable[[], float] = lambda: 0.0
         self._deadline = self._end = math.inf if time_limit is None else start + time_limit
         self._title, self._part, self._parts = title, 0, 1

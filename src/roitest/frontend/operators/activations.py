@@ -46,6 +46,8 @@ def prelu(x: Tensor, slope: Array) -> Tensor:
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     low, high = (np.array(end) if isinstance(end, float) else end for end in (min, max))
     if isinstance(low, np.ndarray) and not low.any():
+        if isinstance(high, np.ndarray) and high.ndim == 0 and high > 0:
+            return rectify(x, ceiling=float(high))
         x, low = rectify(x), None
     return algebra.clip(x, low, high)
 

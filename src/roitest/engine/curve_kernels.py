@@ -17,6 +17,7 @@ from roitest.engine.access import TILE, Record, scale_and_shift
 from roitest.engine.curves import (
     CURVE_PLANES,
     MOST_DEGREE,
+    Curve,
     Curves,
     Range,
     add_curve,
@@ -51,6 +52,8 @@ from roitest.graph.nodes import Kind
 NEGLIGIBLE_POWER = 0.1
 # That is judged on so many of its vectors.
 SAMPLES = 32
+# The gates and deviations of a layer are at most about so many.
+FEW_VALUES = 512
 # After the planes, memory has room for a few vectors of curves.
 _SLOT = CURVE_PLANES * LANES
 SCRATCH = 3 * _SLOT
@@ -92,8 +95,7 @@ def evaluate_curves(
         for source in sources:
             degree = max(degree, degrees[0, source])
         if node.is_curved:
-            highest = MOST_DEGREE if node.kind == Kind.SMOOTH else min(2 * degree, MOST_DEGREE)
-            degree = min(max(degrees[1, number] + tries_higher, degree), highest)
+            degree = _degree_for(node, degree, degrees[1, number] + tries_higher)
         _pad(nodes, sources, memory, plane, degrees, degree)
         if node.kind == Kind.INPUT:
             _fill_input(node, memory, plane, line, stride)
@@ -153,6 +155,16 @@ def _tap(node: Record, indices: Indices, plane: int, row: int, tap: int, first: 
 @inlined
 def _slot(plane: int, number: int) -> Curves:
     return Curves(CURVE_PLANES * plane + number * _SLOT, LANES, True)
+
+
+@inlined
+def _degree_for(node: Record, of_sources: int, last_needed: int) -> int:
+    """That with which a curved node is computed."""
+    if node.kind != Kind.SMOOTH:
+        return min(max(last_needed, of_sources), 2 * of_sources, MOST_DEGREE)
+    # The bound on a series' remainder is loose, and would make all its powers look negligible.
+    is_cheap = node.rows * node.width <= FEW_VALUES
+    return MOST_DEGREE if is_cheap else min(max(last_needed, of_sources + 1), MOST_DEGREE)
 
 
 @inlined
@@ -311,7 +323,7 @@ def _products(
 
 @inlined
 def _products_of_degree(
-    degree: int,
+    constant: np.int64,
     node: Record,
     indices: Indices,
     numbers: Floats,
@@ -319,6 +331,7 @@ def _products_of_degree(
     plane: int,
     span: Range,
 ) -> None:
+    degree = int(constant)
     # In locals, since any store to memory might have changed the record.
     taps, width, base, knots = node.taps, node.width, node.base, (node.low, node.high)
     is_swish = node.kind == Kind.HARD_SWISH
@@ -398,7 +411,7 @@ def _smooth(
                 place = memory[series.at + i :]
                 _expand_lane(node, lane(polynomial[0], i), lane(size, i), degree, place)
             u = radius, (zero, *polynomial[1:])
-            total = (
+            total: Curve = (
                 zero,
                 (coefficient(memory, series, degree), zero, zero, zero, zero, zero, zero, zero),
             )

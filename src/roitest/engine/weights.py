@@ -247,7 +247,7 @@ def _multiply_slab(
     width: int,
 ) -> None:
     """The vector of lanes from `first` on, in `left`. For a pair, the next one too, in `right`."""
-    taps, second = node.taps, first + LANES * is_pair
+    taps, second = node.taps, first + (LANES if is_pair else 0)
     for i in range(0, len(rows), BLOCK):
         r0, r1, r2, r3, r4, r5 = block = _block(rows, i, len(rows))
         left, right = (

@@ -9,18 +9,21 @@ ledger says what they prove, so choices made here affect speed, never the answer
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roitest.arrays import Interval
 from roitest.engine.ledger import Ledger, Pass
 from roitest.engine.pacing import Pacer
-from roitest.engine.prover import RESOLUTION, Group, Prover
+from roitest.engine.prover import PASS_OVERHEAD, RESOLUTION, Group, Prover
+from roitest.stats.pvalues import merged
 
-# What a pass costs in Python, as multiply-adds.
-PASS_OVERHEAD = 100_000
 # Work on one witness, relative to a survey's extra cost, before looking for a better one.
 SURVEY_PATIENCE = 6.0
+# None is looked for in the first few passes, since tracing its cone costs as much as one.
+LEAST_PATIENCE = 10 * PASS_OVERHEAD
+# With fewer nonlinear nodes than this, bands stay narrow over a longer opening stride.
+SHALLOW = 12
 # What is left of a stride that failed.
 RETRY_OUTSIDE, RETRY_INSIDE = 0.6, 0.45
 # Bands can be narrow right up to the stride at which terms collapse, so growth is cautious after
@@ -38,7 +41,7 @@ CLEARANCE = 20.0
 STEPS_IN_A_STRIDE = 16.0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class LongStride:
     """A stride that left a backlog: what its own pass cost, and what clearing up has cost."""
 
@@ -80,7 +83,7 @@ class Gait(NamedTuple):
 FIRST_GAIT = Gait()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Gap:
     """An undecided stretch, worked away from the observed image.
 
@@ -103,6 +106,12 @@ class Gap:
     """Strides in a row that decided next to nothing."""
     gait: Gait = FIRST_GAIT
 
+    def part(self, near: float, far: float, stride: float) -> Gap:
+        """A copy but for these. It is much quicker than `dataclasses.replace`."""
+        witness = self.follows_outside, self.witness, self.witness_work
+        history = self.within, self.skip, self.growth, self.failures, self.gait
+        return Gap(self.direction, near, far, stride, *witness, *history)
+
     @property
     def interval(self) -> Interval:
         return self.oriented(self.near, self.far)
@@ -112,7 +121,7 @@ class Gap:
         return (low, high) if self.direction > 0 else (-high, -low)
 
 
-@dataclass
+@dataclass(slots=True)
 class Progress:
     """What a step made of a gap, for the search to choose its next one by."""
 
@@ -132,33 +141,43 @@ class Frontier:
         self._first_stride = 2.0 / max(abs(prover.origin), 8.0)
         self._program = prover.evaluator.program
         self._pacer = Pacer(self._program.has_room_for_curves)
-
-    def work_for(self, length: float) -> float:
-        """The multiply-adds that so much of the line will take at best, or 0 if that is open.
-
-        A piecewise-linear network always gets to its next breakpoint, and is never judged.
-        """
-        if self._steps_are_exact:
-            return 0.0
-        length = min(length, self._first_stride) if self._connected else length
-        return length / max(self._pacer.best_pace, 1e-100)
+        self._steps_are_exact = (
+            self._program.is_piecewise_linear and self._program.has_room_for_curves
+        )
 
     @property
     def is_stepping(self) -> bool:
         return self._pacer.is_stepping
 
     @property
-    def _steps_are_exact(self) -> bool:
-        return self._program.is_piecewise_linear and self._program.has_room_for_curves
+    def may_be_hopeless(self) -> bool:
+        """Is its pace known? A piecewise-linear network always gets to its next breakpoint."""
+        return not self._steps_are_exact and self._pacer.best_pace < math.inf
+
+    def work_for(self, length: float) -> float:
+        """The multiply-adds that so much of the line will take at best."""
+        length = min(length, self._first_stride) if self._connected else length
+        return length / max(self._pacer.best_pace, 1e-100)
 
     def open(self) -> Progress:
-        """One pass around the observed image, which starts both directions."""
-        origin, reach = self._prover.origin, self._first_stride
+        """A pass around the observed image, which starts both directions.
+
+        If it hems the image in from both sides, one more takes all that it left between.
+        """
+        origin = self._prover.origin
+        reach = self._first_stride * max(SHALLOW / max(self._program.nonlinear_nodes, 1), 1.0)
         done = self._ledger.prove(origin - reach, origin + reach)
         sides = [Gap(direction, direction * origin, math.inf, reach) for direction in (-1, 1)]
-        return Progress(
-            [gap for side in sides for gap in self._what_is_left(side, done)], done.inside
-        )
+        low, high = done.report.possible
+        is_hemmed_in = origin - reach < low < origin < high < origin + reach
+        if not (is_hemmed_in and any(a < origin < b for a, b in done.undecided)):
+            gaps = [gap for side in sides for gap in self._what_is_left(side, done)]
+            return Progress(gaps, done.inside)
+        outer = [] if self._connected else [_carry_on(side, done) for side in sides]
+        inner = self._ledger.prove(low, high)
+        sides = [Gap(-1, -origin, -low, origin - low), Gap(1, origin, high, high - origin)]
+        gaps = [gap for side in sides for gap in self._what_is_left(side, inner)]
+        return Progress(gaps + outer, merged(done.inside + inner.inside))
 
     def reopen(self, low: float, high: float) -> list[Gap]:
         """Gaps for a stretch that an earlier search left undecided."""
@@ -183,8 +202,10 @@ class Frontier:
             done, gaps = self._stride(gap)
         else:
             return self._give_up(gap, resolution)
-        if gap.far - gap.near > SLIVER * (done.stretch[1] - done.stretch[0]):
-            decided = done.stretch[1] - done.stretch[0] - sum(b - a for a, b in done.undecided)
+        decided = done.stretch[1] - done.stretch[0]
+        if gap.far - gap.near > SLIVER * decided:
+            for low, high in done.undecided:
+                decided -= high - low
             self._pacer.record(decided, self._prover.evaluator.work - work + PASS_OVERHEAD)
         return Progress(gaps, done.inside)
 
@@ -223,16 +244,18 @@ class Frontier:
 
     def _witnesses(self, gap: Gap) -> Group:
         """The last witness or, now and then, a survey of all the likely ones."""
-        if self._prover.everything.cone.cost < PASS_OVERHEAD:
-            return self._prover.everything  # picking a part would cost more than it saves
-        watched = self._prover.watched
+        if self._prover.is_tiny:
+            return self._prover.everything
         if gap.witness is not None:
             witness = self._prover.single(gap.witness)
             gap.witness_work += witness.cone.cost + PASS_OVERHEAD
-            if gap.witness_work < SURVEY_PATIENCE * (watched.cone.cost - witness.cone.cost):
+            if gap.witness_work < LEAST_PATIENCE:
+                return witness
+            extra = self._prover.watched.cone.cost - witness.cone.cost
+            if gap.witness_work < SURVEY_PATIENCE * extra:
                 return witness
         gap.witness_work = 0.0
-        return watched
+        return self._prover.watched
 
     def _try_inside(self, gap: Gap) -> Pass:
         """The stride stays within the last long one, so that only its backlog is evaluated."""
@@ -264,7 +287,8 @@ class Frontier:
         """Step over what no stride decides, further each time, such as where the model is NaN."""
         skip = max(4 * gap.skip, resolution)
         end = gap.far if self._connected else min(gap.near + skip, gap.far)
-        rest = replace(gap, near=end, stride=1.2 * resolution, skip=skip, within=None)
+        rest = gap.part(end, gap.far, 1.2 * resolution)
+        rest.skip, rest.within = skip, None
         return Progress([rest] if end < gap.far else [], abandoned=[gap.oriented(gap.near, end)])
 
 
@@ -292,8 +316,9 @@ def _retry(gap: Gap, done: Pass, near: float, far: float) -> Gap:
     at_start, at_end = done.report.ends[:: gap.direction]
     failures = gap.failures + 1 if far - near > 0.9 * (end - start) else 0
     stride = (end - start) * 0.5 ** max(failures - USUAL_FAILURES, 0)
-    retry = replace(gap, near=near, far=gap.far if far >= end else far, failures=failures)
-    retry.stride = stride * (RETRY_OUTSIDE if gap.follows_outside else RETRY_INSIDE)
+    stride *= RETRY_OUTSIDE if gap.follows_outside else RETRY_INSIDE
+    retry = gap.part(near, gap.far if far >= end else far, stride)
+    retry.failures = failures
     if near - gap.near > RESOLUTION * max(abs(near), 1.0):
         retry.skip = 0.0
     if failures:

@@ -3,10 +3,12 @@
 import contextlib
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,6 +24,30 @@ def _source_digest() -> str:
 
 
 _DIGEST = _source_digest()
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def __init__(self, announce: Callable[[], object]) -> None:
+        self._announce: Callable[[], object] | None = announce
+
+    def on_start(self, _: object) -> None:
+        if self._announce is not None:
+            self._announce()
+            self._announce = None
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+def announcing(
+    announce: Callable[[str], object], what: str
+) -> contextlib.AbstractContextManager[object]:
+    """Within it, `announce` is called with a message for the user if anything is compiled."""
+    message = f"Compiling {what} for this processor. This happens only once."
+    listener = _Announcer(partial(announce, message))
+    return cast(
+        contextlib.AbstractContextManager[object], event.install_listener("numba:compile", listener)
+    )
 
 
 def kernel(function: Function) -> Function:

@@ -128,6 +128,8 @@ class Ledger:
         return Pass(witnesses, (low, high), report, [], [(start, stop)] if start < stop else [])
 
     def _open_conditions(self, low: float, high: float) -> Group:
+        if self._prover.is_tiny:
+            return self._prover.everything
         known = self._states[bisect_right(self._edges, low) - 1]
         if isinstance(known, _Backlog) and known.stretch[0] <= low and high <= known.stretch[1]:
             return self._prover.group(known.open_on(low, high))

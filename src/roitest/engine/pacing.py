@@ -21,7 +21,7 @@ MEMORY = 0.8
 LEAST_ROUNDS = 5
 
 
-@dataclass
+@dataclass(slots=True)
 class _Tally:
     passes: float = 0.0
     length: float = 0.0
@@ -44,13 +44,15 @@ class Pacer:
         self.best_pace = math.inf
         """The most hopeful view of the search so far, in standard errors for each multiply-add."""
         self._can_step = can_step
-        self._round, self._strides, self._steps, self._all = (_Tally() for _ in range(4))
+        self._round, self._strides, self._steps, self._all = _Tally(), _Tally(), _Tally(), _Tally()
         self._rounds = self._next_trial = 0
 
     def record(self, length: float, work: float) -> None:
         """A pass decided so much of the line."""
         latest = self._round
-        latest.add(_Tally(1, length, work))
+        latest.passes += 1
+        latest.length += length
+        latest.work += work
         if latest.passes < (SHORT_ROUND if latest.work > WORK_PER_SECOND else ROUND):
             return
         self._round = _Tally()

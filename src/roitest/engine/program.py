@@ -70,6 +70,8 @@ class Program:
             for name, value in _describe(node, numbers).items():
                 record[name] = value
         self.indices, self.numbers = indices.pack(), numbers.pack()
+        bends = (self.nodes["leak"] != 1) | (self.nodes["kind"] == Kind.MAX)
+        self.nonlinear_nodes = int(np.count_nonzero(bends | (self.nodes["is_curved"] != 0)))
         self.total_rows = int(self.nodes["rows"].sum())
         self.spare_workspaces: list[Any] = []
         """Working memory that finished tests handed back, which saves its page faults."""

@@ -6,6 +6,7 @@ A selection is a list of conditions, each on one output of the program: positive
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,12 +16,14 @@ import numpy as np
 from roitest.arrays import Array, Bools, Floats, Indices, Interval
 from roitest.caching import RecentItems
 from roitest.engine.evaluator import Evaluator
-from roitest.engine.jit import kernel
+from roitest.engine.jit import announcing, kernel
 from roitest.engine.program import Cone
 from roitest.engine.walker import Walker
 
 # Strides below this share of the position are lost in rounding.
 RESOLUTION = 1e-13
+# What a pass costs in Python, as multiply-adds.
+PASS_OVERHEAD = 100_000
 # Besides the region, a survey looks at this many of the other pixels nearest to zero.
 WATCHED_OTHERS = 48
 
@@ -65,7 +68,15 @@ class Report(NamedTuple):
 class Prover:
     """Positions on the line are in standard errors, with the observed image at `origin`."""
 
-    def __init__(self, evaluator: Evaluator, conditions: Conditions, origin: float) -> None:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        conditions: Conditions,
+        origin: float,
+        announce: Callable[[str], object] = print,
+    ) -> None:
+        """`announce` is given a message for the user if steps have to be compiled."""
+        self._announce = announce
         self.evaluator = evaluator
         self.origin = origin
         self.passes = 0
@@ -78,6 +89,8 @@ class Prover:
             self.everything = Group(members, evaluator.program.everything)
         else:
             self.everything = self.group(np.flatnonzero(required).astype(np.int32))
+        self.is_tiny = self.everything.cone.cost < PASS_OVERHEAD
+        """Would picking some of the conditions cost more than it saves?"""
 
     def group(self, members: Indices) -> Group:
         if self._required is not None and not self._required[members].all():
@@ -94,7 +107,8 @@ class Prover:
     def step(self, start: float, limit: float, allowance: float) -> tuple[Interval, Report]:
         """A pass on curves over all conditions, from `start` as far towards `limit` as it gets."""
         rounding = RESOLUTION * max(abs(start), abs(self.origin), 1.0)
-        end, allowance = self._walker.run(start, limit, allowance, rounding)
+        with announcing(self._announce, "the engine's curves"):
+            end, allowance = self._walker.run(start, limit, allowance, rounding)
         low, high = sorted((start, end))
         return (low, high), self._report(self.everything, low, high)._replace(allowance=allowance)
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from roitest.arrays import Interval
 from roitest.engine.frontier import Frontier, Gap
-from roitest.engine.ledger import Ledger
+from roitest.engine.ledger import Ledger, Sets
 from roitest.engine.pacing import WORK_PER_SECOND
 from roitest.engine.prover import Prover
 from roitest.stats.normal import log_add
@@ -39,6 +38,10 @@ class Search:
         self._opened = False
         self._gaps: list[Gap] = []
         self._abandoned: list[Interval] = []
+
+    @property
+    def sets(self) -> Sets:
+        return self._ledger.sets()
 
     @property
     def inside(self) -> list[Interval]:
@@ -99,7 +102,7 @@ class Search:
         return 1 - left / whole
 
     def _is_hopeless(self, question: Question) -> bool:
-        if not self._frontier.work_for(1.0):
+        if not self._frontier.may_be_hopeless:
             return False
         left, _ = _left_to_do(question, [gap.interval for gap in self._gaps])
         seconds = self._frontier.work_for(left) / WORK_PER_SECOND
@@ -117,7 +120,7 @@ class Search:
                 self._gaps.append(
                     Gap(gap.direction, cut, gap.far, gap.stride, follows_outside=True)
                 )
-                self._gaps[self._gaps.index(gap)] = replace(gap, far=cut)
+                self._gaps[self._gaps.index(gap)] = gap.part(gap.near, cut, gap.stride)
                 return
 
 
@@ -129,12 +132,13 @@ def _left_to_do(question: Question, undecided: list[Interval]) -> tuple[float, f
 
 
 def _total(*parts: Masses) -> Masses:
-    totals = [-math.inf, -math.inf]
-    for part in parts:
-        for side in (0, 1):
-            if part[side] > -math.inf:  # most gaps lie on one side
-                totals[side] = log_add(totals[side], part[side])
-    return totals
+    all_mild, all_extreme = parts[0]
+    for mild, extreme in parts[1:]:
+        if mild > -math.inf:  # most gaps lie on one side
+            all_mild = log_add(all_mild, mild)
+        if extreme > -math.inf:
+            all_extreme = log_add(all_extreme, extreme)
+    return [all_mild, all_extreme]
 
 
 def _most_urgent(masses: dict[Gap, Masses], possible: Masses) -> Gap | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,17 +21,7 @@ MOST_GUESSED_CHANNELS = 4
 
 def real_array(values: ArrayLike, what: str = "The image") -> Floats:
     """A float64 array of finite numbers."""
-    if isinstance(values, str | os.PathLike):
-        raise ImageError(f"{what} must be an array of real numbers. Read a file with `read_scan`.")
-    if np.ma.is_masked(values):
-        raise ImageError(f"{what} is a masked array. Fill it, and pass `mask` to leave pixels out.")
-    if hasattr(values, "detach"):  # a PyTorch tensor
-        tensor = values.detach().cpu()
-        values = tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError) as error:
-        raise ImageError(f"{what} is not a rectangular array of numbers: {error}") from None
+    array = values if type(values) is np.ndarray else _as_array(values, what)
     if array.dtype.kind not in "biuf":
         raise ImageError(f"{what} must be an array of real numbers, not of {array.dtype}.")
     if array.size == 0:
@@ -49,10 +39,26 @@ def real_array(values: ArrayLike, what: str = "The image") -> Floats:
     return array.astype(np.float64, copy=False)
 
 
+def _as_array(values: Any, what: str) -> Array:
+    if isinstance(values, str | os.PathLike):
+        raise ImageError(f"{what} must be an array of real numbers. Read a file with `read_scan`.")
+    if np.ma.is_masked(values):
+        raise ImageError(f"{what} is a masked array. Fill it, and pass `mask` to leave pixels out.")
+    if hasattr(values, "detach"):  # a PyTorch tensor
+        tensor = values.detach().cpu()
+        values = tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise ImageError(f"{what} is not a rectangular array of numbers: {error}") from None
+
+
 def without_spare_axes(array: Array, rank: int) -> Array:
     """Drop axes of length one, the outermost first, until `rank` axes are left or none is spare."""
+    if array.ndim <= rank:
+        return array
     spare = [axis for axis, length in enumerate(array.shape) if length == 1]
-    return array.squeeze(tuple(spare[: max(array.ndim - rank, 0)]))
+    return array.squeeze(tuple(spare[: array.ndim - rank]))
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,8 @@ class ImageInput:
 
     @property
     def space(self) -> tuple[int | None, ...]:
-        return tuple(n for axis, n in enumerate(self.shape) if axis not in (0, self.channel_axis))
+        axis = self.channel_axis
+        return self.shape[1:] if axis is None else self.shape[1:axis] + self.shape[axis + 1 :]
 
     def describe(self) -> str:
         return " × ".join("any" if n is None else str(n) for n in self.shape)
@@ -106,10 +113,11 @@ class ImageInput:
         array = real_array(values)
         image = self._channels_first(array)
         expected = (1 if self.takes_grey(len(image)) else self.channels, *self.space)
-        if image.ndim != len(expected) or any(
-            wanted not in (None, n) for wanted, n in zip(expected, image.shape, strict=True)
-        ):
+        if image.ndim != len(expected):
             raise self._misfit(array.shape, image.shape)
+        for wanted, length in zip(expected, image.shape, strict=True):
+            if wanted is not None and wanted != length:
+                raise self._misfit(array.shape, image.shape)
         return image
 
     def takes_grey(self, channels: int) -> bool:

@@ -103,8 +103,10 @@ class Model(Source):
         return max(float(np.abs(a - b).max()) for a, b in zip(changed, original, strict=True))
 
     def runner(self, image: ArrayLike, needs: Needs) -> Runner:
-        source, shape = self._source, self.input.fit(image).shape
-        if isinstance(source, Network) or self.options.pieces is not None:
+        if isinstance(source := self._source, Network):
+            return source
+        shape = self.input.fit(image).shape
+        if self.options.pieces is not None:
             return self.network(shape, needs.tensors)
         from roitest.frontend.modules.runner import ModuleRunner
 

@@ -86,7 +86,7 @@ class NoiseInUse:
         """The independent parts of the statistic's noise, each a covariance times a factor."""
         return [(self.image, 1.0), *([(self.reference, self._factor)] if self._count else [])]
 
-    @cached_property
+    @property
     def is_approximate(self) -> bool:
         return any(each in adjust.APPROXIMATE for each in self.made)
 

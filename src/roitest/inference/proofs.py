@@ -16,7 +16,7 @@ from roitest.engine import search as engine
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.linear_piece import linear_piece
 from roitest.engine.prover import Conditions, Prover
-from roitest.engine.warmup import announcing, ensure_compiled
+from roitest.engine.warmup import ensure_compiled
 from roitest.errors import OptionError, RoitestError
 from roitest.frontend.model import Model, load_model
 from roitest.frontend.trace import flatten
@@ -97,9 +97,11 @@ class Proof:
         # Scores round at the size of the pixels, which may lie thousands of steps from zero.
         size = np.abs(self.line.image).max() * np.count_nonzero(steps) / steps.sum()
         margin = max(TIE * max(abs(statistic), 1.0), 8 * sys.float_info.epsilon * float(size))
-        possible, points = known.inside + known.undecided, (statistic - margin, statistic + margin)
-        is_within = all(any(low <= point <= high for low, high in possible) for point in points)
-        return None if is_within else _ON_EDGE
+        below = above = False
+        for low, high in known.inside + known.undecided:
+            below |= low <= statistic - margin <= high
+            above |= low <= statistic + margin <= high
+        return None if below and above else _ON_EDGE
 
     def search(
         self, connected: bool, *jobs: Callable[[Search], None], known: Truncation | None = None
@@ -108,14 +110,14 @@ class Proof:
         watch, program = self._watch, self.marking.margins.compiled.program
         with Evaluator(program, flatten(self.line.image)) as evaluator:
             evaluator.line[1], evaluator.checkpoint = flatten(self._direction), watch.check
-            prover = Prover(evaluator, self._conditions, self.line.statistic)
+            prover = Prover(evaluator, self._conditions, self.line.statistic, _tell)
             search = _Search(prover, connected, watch)
             if known is not None:
                 search.resume(known.inside, known.undecided)
             for index, job in enumerate(jobs):
                 if known is not None:
                     watch.begin_part(index, len(jobs))
-                with contextlib.suppress(OutOfTimeError), announcing(_tell, "the engine's curves"):
+                with contextlib.suppress(OutOfTimeError):
                     job(search)
         watch.share_done = float  # or the watch would keep the working memory alive
         if search.foreseen is not None:
@@ -146,7 +148,8 @@ class _Search(engine.Search):
         super().refine(question, tolerance)
 
     def known(self) -> Truncation:
-        return Truncation(self.inside, self.undecided, self._counter.passes)
+        inside, _, undecided = self.sets
+        return Truncation(inside, undecided, self._counter.passes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,8 +73,11 @@ class IndependentNoise(NoiseModel):
         return sample
 
     def variance_of(self, patch: Patch, shape: Shape) -> float:
+        if isinstance(self.variance, float) and patch.channels is not None:
+            channels, values = patch.channels, patch.values
+            return self.variance * float(np.vdot(channels, channels) * np.vdot(values, values))
         squares = np.square(patch.values)
-        return float(np.sum(squares * self.variance_in(patch.box, patch.channels, shape)))
+        return float((squares * self.variance_in(patch.box, patch.channels, shape)).sum())
 
     def variance_in(self, box: tuple[slice, ...], channels: Floats | None, shape: Shape) -> Floats:
         """Of each value in the box or, given `channels`, of each pixel's weighted sum of them.

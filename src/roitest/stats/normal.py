@@ -44,9 +44,12 @@ def log_mass(low: float, high: float, pivot: float = 0.0) -> float:
     width = high - low
     if width * (high + 1) < 0.05:
         # The two tails would cancel, but the density is nearly a polynomial here.
-        relative = width * sum(
-            weight * math.exp(-x * width * (low + x * width / 2)) for x, weight in _QUADRATURE
-        )
+        relative = 0.0
+        for x, weight in _QUADRATURE:
+            relative += weight * math.exp(-x * width * (low + x * width / 2))
+        relative *= width
+    elif high == math.inf:
+        relative = _mills_ratio(low)
     else:
         relative = _mills_ratio(low) - math.exp(-width * (low + high) / 2) * _mills_ratio(high)
     return math.log(relative) - (low - pivot) * (low + pivot) / 2 - _LOG_ROOT_TWO_PI

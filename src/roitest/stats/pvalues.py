@@ -52,12 +52,13 @@ class Question:
 
     def masses(self, intervals: Iterable[Interval]) -> Masses:
         """Up to a constant that is the same for all that one question is asked."""
-        totals, mean = [-math.inf, -math.inf], self.mean
+        totals, mean, cuts = [-math.inf, -math.inf], self.mean, self.cuts
         for interval in intervals:
-            for low, high in self.split(*interval):
+            is_cut = interval[0] < cuts[-1] and cuts[0] < interval[1]
+            for low, high in self.split(*interval) if is_cut else (interval,):
                 side = 1 if self.is_extreme(low, high) else 0
                 mass = log_mass(low - mean, high - mean, self.statistic - mean)
-                totals[side] = log_add(totals[side], mass)
+                totals[side] = mass if totals[side] == -math.inf else log_add(totals[side], mass)
         return totals
 
     def log_bounds(self, inside: Masses, undecided: Masses) -> Interval:
@@ -65,7 +66,9 @@ class Question:
         least, most = _share_bounds(inside, undecided)
         if self.alternative != "equal-tailed":
             return least, most
-        other_least, other_most = _share_bounds(inside[::-1], undecided[::-1])
+        other_least = other_most = 0.0
+        if most > -1:  # or else the other side has over half, whatever is undecided
+            other_least, other_most = _share_bounds(inside[::-1], undecided[::-1])
         doubled = math.log(2) + min(least, other_least), math.log(2) + min(most, other_most)
         return min(doubled[0], 0.0), min(doubled[1], 0.0)
 
@@ -75,7 +78,10 @@ class Question:
         return self.log_bounds(self.masses(inside), self.masses(undecided))
 
     def naive_pvalue(self) -> float:
-        return math.exp(self.log_pvalue_bounds([(-math.inf, math.inf)])[1])
+        excess = self.statistic - self.mean
+        if self.alternative in ("two-sided", "equal-tailed"):
+            return math.erfc(abs(excess) / math.sqrt(2))
+        return math.erfc((excess if self.alternative == "greater" else -excess) / math.sqrt(2)) / 2
 
 
 class Knowledge(Protocol):

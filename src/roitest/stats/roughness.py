@@ -59,11 +59,17 @@ class Expected(NamedTuple):
         return cls(variances, kernels, has_free_channels)
 
     def variance(self, shape: Shape, box: tuple[slice, ...]) -> list[Any]:
-        return [np.broadcast_to(v, shape)[:, *box] if np.ndim(v) else v for v in self.variances]
+        return [np.broadcast_to(v, shape)[:, *box] if _is_map(v) else v for v in self.variances]
+
+
+def _is_map(variance: Any) -> bool:
+    return isinstance(variance, np.ndarray) and variance.ndim > 0
 
 
 def box_around(marks: Bools | None, space: Shape, most: int) -> tuple[slice, ...]:
     """At most this many pixels, about the middle of the marked ones."""
+    if math.prod(space) <= most:
+        return tuple(map(slice, (0,) * len(space), space))
     sides = list(space)
     while math.prod(sides) > most:
         sides[sides.index(max(sides))] = max(sides) * 7 // 8
@@ -97,8 +103,9 @@ def is_too_smooth(image: Floats, usable: Bools | None, expected: Expected) -> bo
     else:
         checks = [_steps_along(image, usable, variances, expected.kernels, a) for a in axes]
     shared = 1 if expected.has_free_channels else len(image)
-    if any(_standard_errors_off(v, s, n * shared) < -SIGNIFICANCE for v, s, n in checks):
-        return True
+    for values, variance, overlap in checks:
+        if _standard_errors_off(values, variance, overlap * shared) < -SIGNIFICANCE:
+            return True
     if len(image) == 1 or not expected.has_free_channels or not checks:
         return False
     steps = checks[0]
@@ -110,7 +117,7 @@ def is_too_smooth(image: Floats, usable: Bools | None, expected: Expected) -> bo
 
 def _neighbours(values: Any, axis: int) -> tuple[Any, Any]:
     """Each value but the first along this axis, and the one before it. A number serves for all."""
-    if not np.ndim(values):
+    if not _is_map(values):
         return values, values
     before = (slice(None),) * axis
     return values[*before, 1:], values[*before, :-1]
@@ -147,7 +154,7 @@ def _steps_along(
 def _within(usable: Bools | None, steps: _Steps) -> _Steps:
     if usable is None:
         return steps
-    variance = steps.variance[:, usable[0]] if np.ndim(steps.variance) else steps.variance
+    variance = steps.variance[:, usable[0]] if _is_map(steps.variance) else steps.variance
     return _Steps(steps.values[:, usable[0]], variance, steps.overlap)
 
 
@@ -158,7 +165,7 @@ def is_too_large(
     whole = tuple(slice(None) for _ in noise.shape[1:])
     spread: Any = sum(expected.variance(noise.shape, whole))
     if usable is not None:
-        noise, spread = noise[:, usable], spread[:, usable] if np.ndim(spread) else spread
+        noise, spread = noise[:, usable], spread[:, usable] if _is_map(spread) else spread
     overlap = max(1.0 if kernel is None else np.vdot(kernel, kernel) for kernel in expected.kernels)
     overlap *= 1 if expected.has_free_channels else len(noise)
     if not noise.size:

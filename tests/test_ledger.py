@@ -59,7 +59,7 @@ def test_random_strides_and_witnesses(seed, connected):
     prover, truth = random_case(seed, connected)
     ledger, rng, origin = Ledger(prover, connected), np.random.default_rng(seed), prover.origin
     window, conditions = [(origin - REACH, origin + REACH)], prover.everything.members
-    from_backlogs = 0
+    from_backlogs, prover.is_tiny = 0, False
     for turn in range(600):
         # Anywhere at all, or from an end of what is undecided.
         ends = [

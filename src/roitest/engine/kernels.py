@@ -80,6 +80,34 @@ def evaluate(
 
 
 @kernel
+def relocate_table(table: Indices, runs: Indices, places: Indices, out: Indices) -> bool:
+    """Write a table of the graph's addresses as the program's. Does each tap read one row only?
+
+    Args:
+        table: A node's, as rows × taps.
+        runs: How many consecutive values each tap reads.
+        places: For each node that it reads, in order: its base in the graph, its width and its
+            base in the program. The first stands for `ZERO`, and the last lies past all nodes.
+        out: Where the table goes, flat.
+    """
+    within_rows, source, taps = True, 0, len(runs)
+    for row in range(len(table)):
+        for tap in range(taps):
+            address = table[row, tap]
+            while address < places[source, 0]:
+                source -= 1
+            while address >= places[source + 1, 0]:
+                source += 1
+            offset, width = address - places[source, 0], places[source, 1]
+            out[np.uint64(row * taps + tap)] = places[source, 2] + offset
+            if runs[tap] > 1 and source > 0:
+                is_power = width & (width - 1) == 0  # which spares the division
+                lane = offset & (width - 1) if is_power else offset % width
+                within_rows &= lane + runs[tap] <= width
+    return within_rows
+
+
+@kernel
 def trace_cone(
     nodes: Array, indices: Indices, targets: Indices, marks: Array, rows: Indices, steps: Indices
 ) -> tuple[int, int, int]:

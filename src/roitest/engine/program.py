@@ -11,11 +11,12 @@ import numpy as np
 from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import NODE
 from roitest.engine.curves import CURVE_PLANES, MOST_TRAILS
+from roitest.engine.kernels import relocate_table
 from roitest.engine.lanes import LANES
 from roitest.errors import LimitError
-from roitest.graph.nodes import BYTES_PER_VALUE, PLANES, Graph, Kind, Node
+from roitest.graph.nodes import BYTES_PER_VALUE, PLANES, ZERO, Graph, Kind, Node
 from roitest.graph.tensor import Tensor
-from roitest.limits import require_engine_memory
+from roitest.limits import MAX_UNITS, require_engine_memory
 
 _CARRY_TERMS = (Kind.LINEAR, Kind.SUM, Kind.MAX)
 _CURVED = (Kind.PRODUCT, Kind.SMOOTH, Kind.VARIANCE, Kind.HARD_SWISH)
@@ -45,10 +46,7 @@ class Program:
         self._bytes = BYTES_PER_VALUE * self.plane + 2 * tables
         require_engine_memory(self._bytes)
 
-        def relocated(address: Indices, owners: list[int]) -> Indices:
-            return graph.relocate(address, {number: bases[number] for number in owners})
-
-        self.outputs = relocated(outputs.address, kept).ravel()
+        self.outputs = graph.relocate(outputs.address, {n: bases[n] for n in kept}).ravel()
         self.constants = [
             (bases[number], graph.nodes[number].bias.ravel())
             for number in needed
@@ -64,12 +62,14 @@ class Program:
             record["sources"], record["source_count"] = indices.add(np.array(sources)), len(sources)
             record["is_output"] = number in kept
             record["base"] = bases[number]
-            record["table"] = indices.add(relocated(node.table, graph.sources(number)))
+            record["table"] = indices.reserve(node.table.size)
             record["runs"] = indices.add(node.runs)
-            record["carries_terms"] = node.kind in _CARRY_TERMS and graph.reads_within_rows(number)
             for name, value in _describe(node, numbers).items():
                 record[name] = value
         self.indices, self.numbers = indices.pack(), numbers.pack()
+        for record, number in zip(self.nodes, computed, strict=True):
+            within_rows = _write_table(graph, number, bases, self.indices[record["table"] :])
+            record["carries_terms"] = within_rows and graph.nodes[number].kind in _CARRY_TERMS
         bends = (self.nodes["leak"] != 1) | (self.nodes["kind"] == Kind.MAX)
         self.nonlinear_nodes = int(np.count_nonzero(bends | (self.nodes["is_curved"] != 0)))
         self.total_rows = int(self.nodes["rows"].sum())
@@ -113,10 +113,14 @@ class _Pool:
         self._parts: list[tuple[int, Array]] = []
         self._size = 0
 
-    def add(self, array: Array) -> int:
+    def reserve(self, size: int) -> int:
         start = self._size
+        self._size += _whole_vectors(size)
+        return start
+
+    def add(self, array: Array) -> int:
+        start = self.reserve(array.size)
         self._parts.append((start, array))
-        self._size += _whole_vectors(array.size)
         return start
 
     def pack(self) -> Array:
@@ -125,6 +129,15 @@ class _Pool:
             start, array = self._parts.pop()
             packed[start : start + array.size].reshape(array.shape)[...] = array
         return packed
+
+
+def _write_table(graph: Graph, number: int, bases: dict[int, int], out: Indices) -> bool:
+    """Does each of the node's taps stay within one row of its source?"""
+    node = graph.nodes[number]
+    sources = [(graph.bases[n], graph.nodes[n].width, bases[n]) for n in graph.sources(number)]
+    places = np.array([(ZERO, 0, ZERO), *sources, (MAX_UNITS + 1, 0, 0)], np.int64)
+    table = np.require(node.table, np.int32, "CW")
+    return relocate_table(table, node.runs.astype(np.int32), places, out)
 
 
 def _describe(node: Node, numbers: _Pool) -> dict[str, float]:

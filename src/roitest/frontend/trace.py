@@ -83,7 +83,8 @@ def trace_network(network: Network, image: Floats, names: Sequence[str]) -> Trac
 def _verify(network: Network, tensors: dict[str, Tensor], image: Floats) -> None:
     if np.ptp(image) == 0:  # a flat image would hide most mistakes
         image = image + np.random.default_rng(0).random(image.shape) * max(abs(image.flat[0]), 1)
-    expected = network.run(image, list(tensors))
+    # Copies, since onnxruntime's own arrays keep all of its working memory alive.
+    expected = [values.copy() for values in network.run(image, list(tensors))]
     network.close_sessions()
     with Evaluator(Program(joined(list(tensors.values()))), flatten(image)) as evaluator:
         remaining = evaluator.values()

@@ -8,6 +8,7 @@ padding, upsampling and the number of dimensions are all in that table, so the e
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -26,6 +27,9 @@ PLANES = 3
 
 BYTES_PER_VALUE = 8 * PLANES + 4
 """Those three as float64, and a handle for the value's terms."""
+
+CHUNK = 2**16
+"""Large arrays of addresses are worked on in such pieces: fresh memory costs more than the work."""
 
 
 class Kind(IntEnum):
@@ -91,6 +95,18 @@ class Node:
         return self.kind in _WEIGHTED and self.leak == 1
 
 
+def chunks(array: Indices) -> Iterator[Indices]:
+    """Flat pieces in the order of memory, which are views if the array has no gaps."""
+    flat = array.ravel("K")
+    return (flat[start : start + CHUNK] for start in range(0, len(flat), CHUNK))
+
+
+def row_chunks(array: Indices) -> Iterator[slice]:
+    """Slices of the first axis."""
+    rows = max(CHUNK * len(array) // max(array.size, 1), 1)
+    return (slice(start, start + rows) for start in range(0, len(array), rows))
+
+
 def no_taps(rows: int) -> Indices:
     return np.empty((rows, 0), np.int32)
 
@@ -107,7 +123,6 @@ class Graph:
         """Nodes with several readers. Folding an operation into one would compute it twice."""
         self._table_bytes = 0
         self._sources: dict[int, list[int]] = {}
-        self._within_rows: dict[int, bool] = {}
 
     def add(self, node: Node) -> int:
         """Append a node and return the address of its first value."""
@@ -137,7 +152,6 @@ class Graph:
         copy.log_softmax_classes = dict(self.log_softmax_classes)
         copy.shared = set(self.shared)
         copy._table_bytes, copy._sources = self._table_bytes, dict(self._sources)
-        copy._within_rows = dict(self._within_rows)
         return copy
 
     @cached_property
@@ -150,11 +164,16 @@ class Graph:
 
     def owners(self, address: Indices) -> list[int]:
         """The nodes that hold any of these addresses, `ZERO` aside."""
-        if not address.any():
-            return []
-        last = int(self.owner(address.max()))
-        elsewhere = address[(address < self.bases[last]) & (address != ZERO)]
-        return [*np.flatnonzero(np.bincount(self.owner(elsewhere))).tolist(), last]
+        found: set[int] = set()
+        for chunk in chunks(address):
+            last = int(self.owner(chunk.max()))
+            elsewhere = chunk[(chunk < self.bases[last]) & (chunk != ZERO)]
+            found.add(last)
+            if len(elsewhere):
+                first = int(self.owner(elsewhere.min()))
+                between = elsewhere[elsewhere >= self.bases[first + 1]]
+                found.update([first], np.flatnonzero(np.bincount(self.owner(between))).tolist())
+        return sorted(found - {0})
 
     def sources(self, number: int) -> list[int]:
         """The nodes that node `number` reads."""
@@ -170,28 +189,13 @@ class Graph:
                 needed.update(self.sources(number))
         return sorted(needed)
 
-    def reads_within_rows(self, number: int) -> bool:
-        """Does each of a node's taps stay within one row of its source?"""
-        if number not in self._within_rows:
-            self._within_rows[number] = self._stays_within_rows(number)
-        return self._within_rows[number]
-
-    def _stays_within_rows(self, number: int) -> bool:
-        node = self.nodes[number]
-        table, runs = node.table[:, node.runs > 1], node.runs[node.runs > 1].astype(np.int32)
-        for source in self.sources(number):
-            offset, width = table - np.int32(self.bases[source]), self.nodes[source].width
-            held = (offset >= 0) & (offset < self.nodes[source].size)
-            # NumPy divides by a constant much faster than it takes a remainder.
-            if (held & (offset - offset // width * width + runs > width)).any():
-                return False
-        return True
-
     def relocate(self, address: Indices, bases: dict[int, int]) -> Indices:
         """The same values' addresses once each of their owners starts at a new base."""
         moved = address.astype(np.int32)
-        for number, base in bases.items():
-            start = self.bases[number]
-            held = (address >= start) & (address < start + self.nodes[number].size)
-            np.add(moved, base - start, out=moved, where=held)
+        for chunk in chunks(moved):
+            before = chunk.copy()
+            for number, base in bases.items():
+                start = self.bases[number]
+                held = (before >= start) & (before < start + self.nodes[number].size)
+                chunk += held * np.int32(base - start)
         return moved

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from roitest.arrays import Array, Floats, Indices
-from roitest.graph.nodes import ZERO, Kind, Node, Smooth
+from roitest.graph.nodes import ZERO, Kind, Node, Smooth, row_chunks
 from roitest.graph.tensor import Tensor, append, as_floats
 
 # Past this many separate runs of channels, copying or going value by value is cheaper.
@@ -91,13 +91,15 @@ def linear(x: Tensor, window: Indices, weights: Floats, bias: Floats) -> Tensor:
     starts = np.concatenate(
         [x.address[:, edges[:-1]], np.full((1, len(edges) - 1), ZERO, np.int32)]
     )
-    table = starts[window].reshape(len(window), -1)
+    table = np.empty((len(window), window.shape[1] * starts.shape[1]), np.int32)
+    for rows in row_chunks(window):
+        table[rows] = starts.take(window[rows], axis=0).reshape(table[rows].shape)
     blocks = [tap[start:stop] for tap in weights for start, stop in pairwise(edges)]
     kept, blocks = _merged_taps(table, blocks)
     node = Node(
         Kind.LINEAR,
         width=len(bias),
-        table=table if len(kept) == table.shape[1] else table[:, kept],
+        table=table if len(kept) == table.shape[1] else table.take(kept, axis=1),
         runs=np.array([len(block) for block in blocks]),
         weights=np.concatenate(blocks)[None],
         bias=bias[None],
@@ -109,7 +111,8 @@ def _merged_taps(table: Indices, blocks: list[Floats]) -> tuple[list[int], list[
     """Add the weights of taps that always read the same: less work, and |a + b| ≤ |a| + |b|."""
     merged: dict[int, Floats] = {}
     first_to_read: dict[tuple[int, int], int] = {}
-    for tap, (checksum, block) in enumerate(zip(table.sum(axis=0).tolist(), blocks, strict=True)):
+    checksums = table[:: len(table) // 1000 | 1].sum(axis=0).tolist()
+    for tap, (checksum, block) in enumerate(zip(checksums, blocks, strict=True)):
         twin = first_to_read.setdefault((checksum, len(block)), tap)
         if twin != tap and np.array_equal(table[:, twin], table[:, tap]):
             merged[twin] = merged[twin] + block
@@ -239,9 +242,15 @@ def _lane_axis(taps: Tensor) -> int | None:
 
 def _follows(address: Indices, step: int) -> Array:
     """For [..., lanes, taps]: does each lane lie `step` after the one before, in every row?"""
-    before, after = address[..., :-1, :], address[..., 1:, :]
-    follows = (after - before == step) | ((before == ZERO) & (after == ZERO))
-    return np.asarray(follows.all(axis=tuple(range(address.ndim - 2))))
+    follows = np.ones((max(address.shape[-2] - 1, 0), address.shape[-1]), bool)
+    while address.ndim > 2 and len(address) == 1:
+        address = address[0]
+    for rows in row_chunks(address) if address.ndim > 2 else [slice(None)]:
+        before, after = address[rows][..., :-1, :], address[rows][..., 1:, :]
+        if not (is_next := after - before == step).all():
+            is_next |= (before == ZERO) & (after == ZERO)
+            follows &= is_next.all(axis=tuple(range(address.ndim - 2)))
+    return follows
 
 
 def _lane_runs(address: Indices) -> Iterator[tuple[slice, Indices]]:

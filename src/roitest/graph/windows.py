@@ -43,7 +43,10 @@ def convolve(
             source = x.at(channels_last[:, group * inputs : (group + 1) * inputs])
             part = linear(source, window, weights[..., lanes], bias[lanes])
             shaped = part.address.reshape(x.shape[0], *map(len, places), -1)
-            result[(slice(None), *np.ix_(*places), lanes)] = shaped
+            if shaped.shape == result.shape:
+                result = shaped
+            else:
+                result[(slice(None), *np.ix_(*places), lanes)] = shaped
     return x.at(np.moveaxis(result, -1, 1))
 
 
@@ -114,7 +117,7 @@ def _positions(shape: Sequence[int], reads: Sequence[Indices]) -> Indices:
     """outputs × taps over batch and space together, as flat positions."""
     flat: Array = np.arange(shape[0], dtype=np.int32)[:, None]
     for length, read in zip(shape[2:], reads, strict=True):
-        outer, inner = flat[:, None, :, None], read.astype(np.int32)[None, :, None, :]
-        joined = np.where((outer < 0) | (inner < 0), np.int32(-1), outer * length + inner)
+        joined = (flat * length)[:, None, :, None] + read.astype(np.int32)[None, :, None, :]
+        joined.transpose(0, 2, 1, 3)[flat < 0] = joined.transpose(1, 3, 0, 2)[read < 0] = -1
         flat = joined.reshape(len(flat) * len(read), -1)
     return flat

@@ -13,7 +13,7 @@ from roitest.inference.walking import LatticeRoute
 
 # Past these, the engine's bounds or its set-up cost more than the lattice's forward passes.
 MOST_DEPTH = 12
-MOST_BYTES = 150_000_000
+MOST_BYTES = 500_000_000
 
 
 def connected_route(subject: Subject, noise: NoiseInUse) -> Route:

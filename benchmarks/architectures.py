@@ -1,10 +1,10 @@
-"""Networks that the shared cases lack. The U-Nets are trained briefly on balls in unit noise."""
+"""The benchmark's networks. Most are trained briefly to mark a ball in unit noise."""
 
 import itertools
-import runpy
 import warnings
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import nn
 
 
 class UNet(nn.Module):
-    def __init__(self, widths: tuple[int, ...], rank: int, norm: str) -> None:
+    def __init__(self, widths: tuple[int, ...], rank: int = 2, norm: str = "Batch") -> None:
         super().__init__()
         conv = getattr(nn, f"Conv{rank}d")
 
@@ -44,45 +44,103 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-def train_unet(path: Path, widths: tuple[int, ...], rank: int, norm: str, side: int) -> None:
+def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+
+
+def paper() -> nn.Module:
+    return nn.Sequential(conv(1, 4), nn.MaxPool2d(2), nn.Upsample(scale_factor=2), conv(4, 1))
+
+
+def fcn() -> nn.Module:
+    encoder = conv(1, 8), nn.ReLU(), nn.MaxPool2d(2), conv(8, 16), nn.ReLU()
+    return nn.Sequential(*encoder, conv(16, 8), nn.ReLU(), nn.Upsample(scale_factor=2), conv(8, 1))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.branch = nn.Sequential(
+            conv(inputs, outputs, stride), nn.ReLU(), conv(outputs, outputs)
+        )
+        self.skip = nn.Conv2d(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (self.branch(x) + self.skip(x)).relu()
+
+
+def resnet18() -> nn.Module:
+    """For one channel, and without the batch normalisation that an export folds away."""
+    widths = itertools.pairwise((64, 64, 64, 128, 128, 256, 256, 512, 512))
+    stem = nn.Conv2d(1, 64, 7, 2, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
+    return nn.Sequential(*stem, *itertools.starmap(Residual, widths), *head)
+
+
+class VisionTransformer(nn.Module):
+    """ViT-Ti/16 at 224², with a score for each patch that is interpolated to the pixels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.patches, self.head = nn.Conv2d(1, 192, 16, 16), nn.Linear(192, 1)
+        self.places = nn.Parameter(0.02 * torch.randn(196, 192))
+        options = {"activation": "gelu", "batch_first": True, "norm_first": True, "dropout": 0}
+        self.blocks = nn.Sequential(
+            *(nn.TransformerEncoderLayer(192, 3, 768, **options) for _ in range(12))
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        tokens = self.blocks(self.patches(x).flatten(2).transpose(1, 2) + self.places)
+        scores = self.head(tokens).reshape(-1, 1, 14, 14)
+        return nn.functional.interpolate(scores, scale_factor=16, mode="bilinear")
+
+
+class Recipe(NamedTuple):
+    make: Callable[[], nn.Module]
+    side: int = 32
+    rank: int = 2
+    steps: int = 150
+    rate: float = 5e-3
+    takes_any_size: bool = True
+
+
+RECIPES = {
+    "paper": Recipe(paper, steps=600, rate=2e-2),
+    "fcn": Recipe(fcn, steps=600),
+    "unet10": Recipe(lambda: UNet((8, 16, 32))),
+    "unet14": Recipe(lambda: UNet((16, 32, 64, 128))),
+    "signal_unet": Recipe(lambda: UNet((8, 16, 32), rank=1), side=256, rank=1),
+    "instance_unet": Recipe(lambda: UNet((8, 16, 32), norm="Instance"), side=64),
+    "volume_unet": Recipe(lambda: UNet((8, 16, 32), rank=3), side=16, rank=3),
+    "resnet18": Recipe(resnet18, side=224, steps=0),
+    "vit": Recipe(VisionTransformer, side=224, steps=40, rate=3e-4, takes_any_size=False),
+}
+
+
+def build(name: str, path: Path) -> None:
+    recipe, rng = RECIPES[name], np.random.default_rng(0)
     torch.manual_seed(0)
-    rng, network = np.random.default_rng(0), UNet(widths, rank, norm)
-    optimiser = torch.optim.Adam(network.parameters(), lr=5e-3)
-    for _ in range(150):
-        centres, radii = rng.uniform(0.3, 0.7, (4, rank)) * side, rng.uniform(0.1, 0.25, 4) * side
+    network, side = recipe.make(), recipe.side
+    optimiser = torch.optim.Adam(network.parameters(), lr=recipe.rate)
+    for _ in range(recipe.steps):
+        centres = rng.uniform(0.3, 0.7, (4, recipe.rank)) * side
+        radii = rng.uniform(0.1, 0.25, 4) * side
         masks = np.stack([ball(side, *pair)[None] for pair in zip(centres, radii, strict=True)])
-        images = torch.tensor(
-            rng.standard_normal(masks.shape) + masks * rng.uniform(0.8, 2)
-        ).float()
+        images = rng.standard_normal(masks.shape) + masks * rng.uniform(0.8, 2)
         optimiser.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(
-            network(images), torch.tensor(masks).float()
+            network(torch.tensor(images).float()), torch.tensor(masks).float()
         ).backward()
         optimiser.step()
-    _export(network, images[:1], path)
-
-
-def fetch_resnet18(path: Path) -> None:
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "resnet18_cam.py"))
-    _export(example["resnet18"](), torch.zeros(1, 3, 224, 224), path)
-
-
-def _export(network: nn.Module, example: torch.Tensor, path: Path) -> None:
-    sizes = {"image": list(range(2, example.ndim))}
+    sizes = {"image": list(range(2, 2 + recipe.rank))} if recipe.takes_any_size else None
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             network.eval(),
-            (example,),
+            (torch.zeros(1, 1, *[side] * recipe.rank),),
             path,
             input_names=["image"],
             dynamic_axes=sizes,
+            opset_version=17,
             dynamo=False,
         )
-
-
-BUILDERS = {
-    "signal_unet": partial(train_unet, widths=(8, 16, 32), rank=1, norm="Batch", side=256),
-    "instance_unet": partial(train_unet, widths=(8, 16, 32), rank=2, norm="Instance", side=64),
-    "volume_unet": partial(train_unet, widths=(8, 16, 32), rank=3, norm="Batch", side=16),
-    "resnet18": fetch_resnet18,
-}

@@ -1,14 +1,12 @@
-"""Each feature on a small and a large image, and networks that others trained."""
+"""Each feature on a small and a large image."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import nibabel
 import numpy as np
-from harness import Folders, Job, count, duration, measure, outcome, row, table
-from images import ball, lesion, noisy_photograph
+from harness import LOGITS, Folders, Job, duration, measure, row, table
+from images import lesion
 
 import roitest
 from roitest import Attention, MinMaxThreshold, Output, Threshold
@@ -23,14 +21,11 @@ def with_interval(*arguments: Any, **keywords: Any) -> roitest.Result:
     return result
 
 
-def variants(job: Job) -> dict[str, tuple[Job, Callable[..., Any]]]:
-    side = len(job.image)
+def variants(job: Job, method: str) -> dict[str, tuple[Job, Callable[..., Any]]]:
+    side, job = len(job.image), replace(job, options={"method": method})
     lags = np.abs(np.subtract.outer(*[np.arange(side)] * 2))
     options = {
-        '`"exact"`, `Threshold`': {},
-        '`"connected"`': {"method": "connected"},
-        '`"over"`': {"method": "over"},
-        '`"split"`': {"method": "split"},
+        "plain `Threshold`": {},
         "`alpha=0.05`": {"alpha": 0.05},
         "`TopShare`": {"select": roitest.TopShare(0.08)},
         "`MinMaxThreshold`": {"select": MinMaxThreshold(0.7)},
@@ -43,7 +38,7 @@ def variants(job: Job) -> dict[str, tuple[Job, Callable[..., Any]]]:
         "`Separable` noise": {"sigma": None, "covariance": roitest.Separable([0.3**lags] * 2)},
     }
     jobs = {
-        name: (replace(job, options=chosen), roitest.region_test)
+        name: (replace(job, options=job.options | chosen), roitest.region_test)
         for name, chosen in options.items()
     }
     return jobs | {
@@ -59,55 +54,46 @@ def variants(job: Job) -> dict[str, tuple[Job, Callable[..., Any]]]:
     }
 
 
+def other_ways(job: Job) -> dict[str, tuple[Job, Callable[..., Any]]]:
+    """Methods and sources that are no variant of both tests."""
+    model, side = roitest.load_model(job.path), len(job.image)
+    network = model.network((1, side, side))
+
+    def scores(image: np.ndarray) -> np.ndarray:
+        return network.run(image[None], network.outputs)[0][0, 0]
+
+    def instead(source: Any) -> Callable[..., Any]:
+        return lambda _, image, **keywords: roitest.region_test(source, image, **keywords)
+
+    clear = [lesion(side, 0, seed=seed) for seed in range(100, 120)]
+    controls = roitest.fit_controls(model, clear, groups=range(20), select=LOGITS)
+    default = {"method": "hybrid"}
+    options = {
+        f'`"{name}"`': {"method": name} for name in ("connected", "simultaneous", "split", "over")
+    } | {
+        '`search="lattice"`': default | {"search": "lattice"},
+        '`sigma="estimate"`': default | {"sigma": "estimate"},
+        "`controls`": default | {"sigma": None, "controls": controls},
+    }
+    jobs = {name: (replace(job, options=o), roitest.region_test) for name, o in options.items()}
+    sources = {"a function": scores, "a `Prediction`": roitest.Prediction(scores(job.image))}
+    return jobs | {name: (replace(job, options=default), instead(s)) for name, s in sources.items()}
+
+
 def report(folders: Folders) -> None:
-    table("Features, with fcn.onnx", "feature", *(f"{side}²" for side in SIDES))
-    by_side = [
-        variants(Job(folders.network("fcn"), lesion(side, side / 6, seed=11))) for side in SIDES
-    ]
-    for name in by_side[0]:
-        timings = [measure(*jobs[name]) for jobs in by_side]
+    images = [lesion(side, 4, height=1.5, seed=11) for side in SIDES]
+    jobs = [Job(folders.network("fcn"), image) for image in images]
+    sizes = [f"{side}²" for side in SIDES]
+    headings = (f"{name}, {size}" for name in ("default", '`"exact"`') for size in sizes)
+    table("Features, with fcn", "feature", *headings)
+    _rows([variants(job, method) for method in ("hybrid", "exact") for job in jobs])
+    table("Other methods and sources, with fcn", "way", *sizes)
+    _rows([other_ways(job) for job in jobs])
+
+
+def _rows(columns: list[dict[str, tuple[Job, Callable[..., Any]]]]) -> None:
+    for name in columns[0]:
+        timings = [measure(*jobs[name], budget=0.1, least=3) for jobs in columns]
         if any(getattr(timing.result, "status", "ok") != "ok" for timing in timings):
             raise SystemExit(f"{name}: no finished test to time")
         row(name, *(duration(timing.seconds) for timing in timings))
-    table("Other networks", "work", "set-up", "test", "passes", "forwards", "p")
-    for title, job in other_networks(folders).items():
-        seconds, forwards, setup, result = measure(job)
-        row(
-            title,
-            duration(setup),
-            duration(seconds),
-            result.passes,
-            count(forwards),
-            outcome(result),
-        )
-
-
-def other_networks(folders: Folders) -> dict[str, Job]:
-    models, limit = folders.shared / "models", {"time_limit": 60}
-    brain = nibabel.load(
-        Path(nibabel.__file__).parent / "tests" / "data" / "anatomical.nii"
-    ).get_fdata()
-    nuclei = 0.002 + 0.02 * ball(1024, (500, 400), 12) + 0.001 * lesion(1024, 0, height=0)
-    return {
-        "1-D U-Net, 4,096 samples": Job(folders.built("signal_unet"), lesion(4096, 30, rank=1)),
-        "resnet20_cifar10, activation map of the predicted class": Job(
-            models / "resnet20_cifar10.onnx",
-            noisy_photograph(32),
-            {"sigma": 0.05, "select": MinMaxThreshold(0.5, roitest.ClassActivationMap()), **limit},
-            {"scaling": roitest.FixedScaling(0.45, 0.225)},
-        ),
-        "meshnet_brain3d on 33 × 41 × 25 voxels, `Argmax`": Job(
-            models / "meshnet_brain3d.onnx",
-            brain / brain.max(),
-            {"sigma": 0.02, "select": roitest.Argmax(), **limit},
-            {"input_shape": (1, 1, None, None, None)},
-        ),
-        "n2v_unet_keras at 64², `MinMaxThreshold`": Job(
-            models / "n2v_unet_keras.onnx",
-            100 + 20 * lesion(64, 8, height=3),
-            {"sigma": 20, "select": MinMaxThreshold(0.5), **limit},
-        ),
-        "nuclei_tiny_keras at 1024², its softmax": Job(
-            models / "nuclei_tiny_keras.onnx", nuclei, {"sigma": 0.001, "select": None, **limit}
-        ),
-    }

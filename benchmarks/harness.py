@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import re
 import statistics
 import time
 from collections.abc import Callable
@@ -26,26 +27,23 @@ class Job:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        return {"sigma": 1.0, "select": LOGITS, "progress": False} | self.options
+        return {"sigma": 1.0, "select": LOGITS, "progress": False, "method": "exact"} | self.options
 
 
 class Folders(NamedTuple):
-    shared: Path
     cache: Path
+    shared: Path | None
 
     @property
     def cases(self) -> dict[str, dict[str, Any]]:
         return json.loads((self.shared / "cases" / "cases.json").read_text())
-
-    def network(self, name: str) -> Path:
-        return self.shared / "cases" / f"{name}.onnx"
 
     def case(self, name: str, **options: Any) -> Job:
         case, folder = self.cases[name], self.shared / "cases"
         settings = {"sigma": case["sigma"], "select": roitest.Threshold(case["threshold"])}
         return Job(folder / case["model"], np.load(folder / case["image"]), settings | options)
 
-    def built(self, name: str) -> Path:
+    def network(self, name: str) -> Path:
         """One of the networks of architectures.py, made on first use."""
         path = self.cache / f"{name}.onnx"
         if not path.exists():
@@ -56,7 +54,7 @@ class Folders(NamedTuple):
 def _build(name: str, path: Path) -> None:
     import architectures
 
-    architectures.BUILDERS[name](path)
+    architectures.build(name, path)
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -64,14 +62,26 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def timed(work: Callable[[], Any], budget: float = 0.5, least: int = 1) -> tuple[float, Any]:
-    """The median wall time of as many runs as fit in the budget, and the last result."""
+def timed(
+    work: Callable[[], Any],
+    budget: float = 0.5,
+    least: int = 1,
+    clock: Callable[[], float] = time.process_time,
+) -> tuple[float, Any]:
+    """The median CPU time of as many runs as fit in the budget, and the last result."""
     times: list[float] = []
     while sum(times) < budget or len(times) < least:
-        start = time.perf_counter()
+        start = clock()
         result = work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times), result
+
+
+def peak_gigabytes() -> str:
+    """This process's resident memory, on Linux."""
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return f"{int(peak[1]) * 1024 / 1e9:.2f}" if peak else ""
 
 
 class Timing(NamedTuple):
@@ -82,24 +92,25 @@ class Timing(NamedTuple):
     result: Any
 
 
-def measure(job: Job, test: Callable[..., Any] = roitest.region_test) -> Timing:
-    """A warm test, against onnxruntime's forward pass on one thread."""
-    forward = _forward_pass(job)
-    start = time.perf_counter()
+def measure(job: Job, test: Callable[..., Any] = roitest.region_test, **runs: Any) -> Timing:
+    """A warm test, against onnxruntime's forward pass on one thread. `runs` go to `timed`."""
+    forward = forward_pass(job)
+    stop = {} if "controls" in job.options else {"time_limit": 0}  # they have no search to stop
+    start = time.process_time()
     model = roitest.load_model(job.path, **job.loading)
-    roitest.region_test(model, job.image, **job.keywords | {"time_limit": 0})
-    setup = time.perf_counter() - start
-    seconds, result = timed(lambda: test(model, job.image, **job.keywords))
+    roitest.region_test(model, job.image, **job.keywords | stop)
+    setup = time.process_time() - start
+    seconds, result = timed(lambda: test(model, job.image, **job.keywords), **runs)
     return Timing(seconds, seconds / forward, setup, result)
 
 
-def _forward_pass(job: Job) -> float:
+def forward_pass(job: Job) -> float:
     """On a model of its own, so that onnxruntime's memory is gone before the test."""
     model = roitest.load_model(job.path, **job.loading)
     pixels = model.input.fit(job.image)
     network = model.network(pixels.shape)
     network.run(pixels, network.outputs)
-    return timed(lambda: network.run(pixels, network.outputs), budget=0.2, least=3)[0]
+    return timed(lambda: network.run(pixels, network.outputs), budget=0.1, least=3)[0]
 
 
 def duration(seconds: float) -> str:

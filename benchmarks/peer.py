@@ -7,7 +7,8 @@ import venv
 from pathlib import Path
 
 import numpy as np
-from harness import Folders, count, duration, measure, row, table
+from harness import Folders, Job, count, duration, measure, row, table
+from images import lesion
 
 import roitest
 
@@ -26,22 +27,31 @@ def peer_python(cache: Path) -> Path:
     return python
 
 
+def peer_jobs(folders: Folders) -> dict[str, Job]:
+    if folders.shared is not None:
+        names = [name for name, case in folders.cases.items() if "si4onnx_steps" in case]
+        return {name: folders.case(name, **TOLERANCE) for name in names}
+    sizes = ("paper", 16), ("paper", 64), ("fcn", 32), ("unet10", 16)
+    return {
+        f"{name}-{side}": Job(folders.network(name), lesion(side, side / 6), TOLERANCE)
+        for name, side in sizes
+    }
+
+
 def report(folders: Folders) -> None:
     python, ratios = peer_python(folders.cache), []
     table("Beside si4onnx", "case", "si4onnx", "its steps", "roitest", "its passes", "ratio")
-    for name, case in folders.cases.items():
-        if "si4onnx_steps" not in case:
-            continue
-        job, folder = folders.case(name, **TOLERANCE), folders.shared / "cases"
+    for name, job in peer_jobs(folders).items():
+        np.save(image := folders.cache / "peer-image.npy", job.image)
         script = Path(__file__).with_name("peer_worker.py")
-        printed = subprocess.check_output(
-            [python, script, job.path, folder / case["image"]], text=True
-        )
+        printed = subprocess.check_output([python, script, job.path, image], text=True)
         theirs, ours = json.loads(printed), measure(job)
-        over = roitest.region_test(job.path, job.image, **job.keywords, method="over")
+        over = roitest.region_test(job.path, job.image, **job.keywords | {"method": "over"})
         if abs(theirs["pvalue"] - ours.result.pvalue) > 2e-3:
             raise SystemExit(f"{name}: si4onnx gives p = {theirs['pvalue']}, and we {ours.result}")
-        np.testing.assert_allclose(over.truncation[0], case["si4onnx_over_conditioned"], atol=1e-6)
+        np.testing.assert_allclose(
+            over.truncation[0] / over.standard_error, theirs["piece"], atol=1e-6
+        )
         ratios.append(theirs["seconds"] / ours.seconds)
         cells = (
             duration(theirs["seconds"]),

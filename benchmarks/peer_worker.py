@@ -25,17 +25,18 @@ def main() -> None:
     model = si4onnx.load(onnx.load(sys.argv[1]), si4onnx.BackMeanDiff(threshold=0.0))
     pixels = np.load(sys.argv[2])
     image = torch.tensor(pixels.reshape(1, 1, *pixels.shape[-2:]), dtype=torch.float64)
-    model.inference(image, var=1.0, inference_mode="over_conditioning")  # warms it up
+    over = model.inference(image, var=1.0, inference_mode="over_conditioning")  # warms it up too
     times: list[float] = []
-    while sum(times) < 2:
-        start = time.perf_counter()
+    while sum(times) < 1:
+        start = time.process_time()
         result = model.inference(image, var=1.0)
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     print(
         json.dumps(
             {
                 "seconds": statistics.median(times),
                 "steps": result.search_count,
+                "piece": over.truncated_intervals[0],
                 "pvalue": result.p_value,
             }
         )

@@ -108,9 +108,10 @@ class Gap:
 
     def part(self, near: float, far: float, stride: float) -> Gap:
         """A copy but for these. It is much quicker than `dataclasses.replace`."""
-        witness = self.follows_outside, self.witness, self.witness_work
-        history = self.within, self.skip, self.growth, self.failures, self.gait
-        return Gap(self.direction, near, far, stride, *witness, *history)
+        part = Gap(self.direction, near, far, stride, self.follows_outside, self.witness)
+        part.witness_work, part.within, part.skip = self.witness_work, self.within, self.skip
+        part.growth, part.failures, part.gait = self.growth, self.failures, self.gait
+        return part
 
     @property
     def interval(self) -> Interval:

@@ -10,7 +10,7 @@ WORK_PER_SECOND = 3e10
 """Roughly, on one core."""
 
 # A round is so many passes of one kind, or fewer if they have taken a second.
-ROUND, SHORT_ROUND = 20, 5
+ROUND, SHORT_ROUND = 20, 3
 # Steps are not tried before this much work, which spares quick searches their compilation,
 PATIENCE = 0.5 * WORK_PER_SECOND
 # nor while a stride decides this much on average, in standard errors.

@@ -136,7 +136,7 @@ def _write_table(graph: Graph, number: int, bases: dict[int, int], out: Indices)
     node = graph.nodes[number]
     sources = [(graph.bases[n], graph.nodes[n].width, bases[n]) for n in graph.sources(number)]
     places = np.array([(ZERO, 0, ZERO), *sources, (MAX_UNITS + 1, 0, 0)], np.int64)
-    table = np.require(node.table, np.int32, "CW")
+    table = np.require(node.table, np.int32, ["C", "W"])
     return relocate_table(table, node.runs.astype(np.int32), places, out)
 
 

@@ -62,6 +62,7 @@ class Walker:
         self._pauses = sorted({*pauses, *self._waists, len(nodes)})
         self._trails: dict[tuple[float, bool], list[_Saved]] = {}
         """What the last few steps saved, by where they ended and whether they went up."""
+        restore_curves(np.empty((0, 0)), 0.0, 1.0, self._planes, 0)  # compiles with the first step
 
     def run(self, start: float, limit: float, allowance: float, rounding: float) -> Step:
         """Leave in the evaluator's memory the outputs' bands from `start` to the step's end.

@@ -29,7 +29,7 @@ def convolve(
         return _depthwise(x, reads, kernel, bias)
     size = [len(read) for read in reads]
     x.graph.require_room(math.prod(size) * outputs, taps=math.prod(read.size for read in reads))
-    result = np.empty((x.shape[0], *size, outputs), np.int32)
+    result: Indices = np.empty((x.shape[0], *size, outputs), np.int32)
     channels_last = np.moveaxis(x.address, 1, -1).reshape(-1, x.shape[1])
     phases = [_phases(read, _repeats(x, axis)) for axis, read in enumerate(reads, 2)]
     for phase in itertools.product(*phases):

@@ -46,7 +46,7 @@ _GAVE_UP = (
 )
 _HOPELESS = (
     "The engine stopped early: its bounds on this model hold only over such short strides that the "
-    'search would take about {hours:.2g} hours. The default method with search="lattice" (--search '
+    'search would take {}. The default method with search="lattice" (--search '
     "lattice) needs no bounds. To go on all the same, give a `time_limit` longer than that."
 )
 
@@ -121,7 +121,9 @@ class Proof:
                     job(search)
         watch.share_done = float  # or the watch would keep the working memory alive
         if search.foreseen is not None:
-            self.obstacle = _HOPELESS.format(hours=search.foreseen / 3600)
+            hours = search.foreseen / 3600
+            wait = f"about {hours:.1f} hours" if hours < 100 else "days, if not for ever"
+            self.obstacle = _HOPELESS.format(wait)
         elif search.gave_up:
             self.obstacle = _GAVE_UP
         return search.known()

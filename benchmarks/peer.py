@@ -49,9 +49,7 @@ def report(folders: Folders) -> None:
         over = roitest.region_test(job.path, job.image, **job.keywords | {"method": "over"})
         if abs(theirs["pvalue"] - ours.result.pvalue) > 2e-3:
             raise SystemExit(f"{name}: si4onnx gives p = {theirs['pvalue']}, and we {ours.result}")
-        np.testing.assert_allclose(
-            over.truncation[0] / over.standard_error, theirs["piece"], atol=1e-6
-        )
+        np.testing.assert_allclose(over.truncation[0], theirs["piece"], atol=1e-6)
         ratios.append(theirs["seconds"] / ours.seconds)
         cells = (
             duration(theirs["seconds"]),

@@ -70,14 +70,15 @@ def one_layer(kind, seed):
     return net.model(forms[kind]() if kind in forms else net.op(kind, x))
 
 
-def assert_encloses(proto, seed=0, half_widths=WIDTHS, least_known=1.0):
+def assert_encloses(proto, seed=0, half_widths=WIDTHS, least_known=1.0, oracle=None):
     evaluator = evaluator_for(proto, seed)
     for half_width in half_widths:
         centre, slope, radius = evaluator.bands(0.3, half_width)
         known = np.isfinite(centre + slope + radius)
         assert known.mean() >= least_known
         offsets = (0.3 + half_width * TAUS).reshape(-1, 1, 1, 1)
-        truth = forward(proto, noise(seed) + offsets * noise(seed + 100)).reshape(len(TAUS), -1)
+        images = noise(seed) + offsets * noise(seed + 100)
+        truth = forward(oracle or proto, images).reshape(len(TAUS), -1)
         slack = 1e-11 * (1 + np.abs(truth) + np.abs(centre))
         assert (np.abs(truth - centre - slope * TAUS[:, None]) <= radius + slack)[:, known].all()
 
@@ -220,6 +221,20 @@ def test_terms_enclose_and_keep_deep_bands_narrow(width):
     centre, _, radius = evaluator.bands(0.3, 1e-3)
     # Through the weights' magnitudes alone, twelve layers would widen a band a billion times.
     assert 0 < radius.max() < 0.01 * np.abs(centre).max()
+
+
+@pytest.mark.parametrize(("width", "size"), [(8, 3), (32, 5), (37, 3)])
+def test_a_depthwise_convolution_is_one_with_a_diagonal_kernel(width, size):
+    """Wide ones keep their windows in registers. The oracle gets the full kernel."""
+
+    def network(is_depthwise):
+        net = Net(seed=width)
+        x, kernel = net.op("Relu", net.conv("image", 1, width)), net.weights(width, 1, size, size)
+        groups = {"group": width} if is_depthwise else {}
+        kernel = kernel if is_depthwise else kernel * np.eye(width)[..., None, None]
+        return net.model(net.op("Conv", x, kernel, np.ones(width), pads=[size // 2] * 4, **groups))
+
+    assert_encloses(network(True), oracle=network(False))
 
 
 def test_running_out_of_room_for_terms_only_widens_bands(monkeypatch):

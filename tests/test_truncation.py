@@ -120,7 +120,7 @@ def test_a_hopeless_search_stops_early_and_says_what_to_do(monkeypatch):
     result = against_a_grid(proto, image)
     assert result.status == "incomplete"
     assert result.passes < 200
-    assert all(words in result.notes[-1] for words in ("hours", "lattice", "time_limit"))
+    assert all(words in result.notes[-1] for words in ("stopped early", "lattice", "time_limit"))
     assert against_a_grid(proto, image, time_limit=1e9, atol=0.5).status == "ok"
 
 

@@ -234,26 +234,41 @@ def hard_swish(
     """
     (low, high), zero, one = knots, spread(0.0), spread(1.0)
     radius, m = load_curve(memory, x, degree)
-    moves = _moves(m, degree, span.powers)
-    doubt, over_low, over_high = moves + radius, m[0] - spread(low), m[0] - spread(high)
-    is_on, is_full = over_low >= zero, over_high >= zero
-    between = magnitude(m[0] + over_low) + doubt + doubt
-    error = radius * where(is_full, spread(high - low), where(is_on, between, zero))
-    is_clear = (magnitude(over_low) >= doubt) & (magnitude(over_high) >= doubt)
+    is_on, is_full = m[0] >= spread(low), m[0] >= spread(high)
+    is_clear, error = _within_a_piece((radius, m), degree, knots, span.powers)
     if not all_set(is_clear):
         is_on, _, low_stray = choose_side(memory, x, low, degree, count, span)
         is_full, _, high_stray = choose_side(memory, x, high, degree, count, span)
+        # All over again, so that no register has to outlast those calls.
+        radius, m = load_curve(memory, x, degree)
+        is_clear, error = _within_a_piece((radius, m), degree, knots, span.powers)
         steepest = spread(max(abs(low), abs(2 * high - low), high - low))
-        strayed = (magnitude(m[0]) + moves) * (low_stray + high_stray)
+        strayed = (magnitude(m[0]) + _moves(m, degree, span.powers)) * (low_stray + high_stray)
         error = where(is_clear, error, steepest * radius + strayed)
     rate = where(is_full, zero, where(is_on, one, zero))
     gate = (
-        where(is_full, spread(high - low), rate * over_low),
+        where(is_full, spread(high - low), rate * (m[0] - spread(low))),
         *(rate * m[1], rate * m[2], rate * m[3], rate * m[4]),
         *(rate * m[5], rate * m[6], rate * m[7]),
     )
     lost, polynomial = _product_of_polynomials(m, gate, degree, span.powers)
     return lost + error, polynomial
+
+
+@inlined
+def _within_a_piece(
+    x: Curve, degree: int, knots: tuple[float, float], powers: Floats
+) -> tuple[Flags, Lanes]:
+    """Where x stays clear of a hard swish's knots, and there, `steepest` · radius."""
+    (radius, m), (low, high), zero = x, knots, spread(0.0)
+    doubt, over_low, over_high = (
+        _moves(m, degree, powers) + radius,
+        m[0] - spread(low),
+        m[0] - spread(high),
+    )
+    between = magnitude(m[0] + over_low) + doubt + doubt
+    steepest = where(over_high >= zero, spread(high - low), where(over_low >= zero, between, zero))
+    return (magnitude(over_low) >= doubt) & (magnitude(over_high) >= doubt), steepest * radius
 
 
 @routine

@@ -162,27 +162,46 @@ def _add_regular(
     out: Floats,
     width: int,
 ) -> None:
-    """`_add` where all rows share their weights and no tap is broadcast, as in most sums."""
+    """`_add` where all rows share their weights and no tap is broadcast, as in most sums.
+
+    Loads set its speed. A depthwise convolution reads at most taps what the next row read at the
+    tap before, which then only changes registers.
+    """
     taps, by_tap = node.taps, node.weights_tap
     for i in range(0, len(rows), BLOCK):
         block, owner = _block(rows, i, len(rows)), _block(owners, i, len(rows))
         t0, t1, t2 = block[0] * taps, block[1] * taps, block[2] * taps
         t3, t4, t5 = block[3] * taps, block[4] * taps, block[5] * taps
+        sliding = 0  # a bit for each such tap; finding them pays only for wide rows
+        for tap in range(1, taps if width >= 4 * LANES and taps < 64 else 0):
+            differs = load_index(table, t0 + tap) ^ load_index(table, t1 + tap - 1)
+            differs |= load_index(table, t1 + tap) ^ load_index(table, t2 + tap - 1)
+            differs |= load_index(table, t2 + tap) ^ load_index(table, t3 + tap - 1)
+            differs |= load_index(table, t3 + tap) ^ load_index(table, t4 + tap - 1)
+            differs |= load_index(table, t4 + tap) ^ load_index(table, t5 + tap - 1)
+            sliding |= int(differs == 0) << tap
         for first in range(0, width, LANES):
             s0 = s1 = s2 = s3 = s4 = s5 = _bias(node, bias, owner[0], first)
             if node.bias_row:
                 s1, s2 = _bias(node, bias, owner[1], first), _bias(node, bias, owner[2], first)
                 s3, s4 = _bias(node, bias, owner[3], first), _bias(node, bias, owner[4], first)
                 s5 = _bias(node, bias, owner[5], first)
-            lanes = source[first:]
+            lanes, bits = source[first:], sliding
+            x0 = x1 = x2 = x3 = x4 = x5 = s0
             for tap in range(taps):
+                if bits & 1:
+                    x0, x1, x2, x3, x4 = x1, x2, x3, x4, x5
+                else:
+                    x0 = load(lanes, load_index(table, t0 + tap))
+                    x1 = load(lanes, load_index(table, t1 + tap))
+                    x2 = load(lanes, load_index(table, t2 + tap))
+                    x3 = load(lanes, load_index(table, t3 + tap))
+                    x4 = load(lanes, load_index(table, t4 + tap))
+                x5, bits = load(lanes, load_index(table, t5 + tap)), bits >> 1
                 w = load(weights, first + tap * by_tap)
-                s0 = multiply_add(load(lanes, load_index(table, t0 + tap)), w, s0)
-                s1 = multiply_add(load(lanes, load_index(table, t1 + tap)), w, s1)
-                s2 = multiply_add(load(lanes, load_index(table, t2 + tap)), w, s2)
-                s3 = multiply_add(load(lanes, load_index(table, t3 + tap)), w, s3)
-                s4 = multiply_add(load(lanes, load_index(table, t4 + tap)), w, s4)
-                s5 = multiply_add(load(lanes, load_index(table, t5 + tap)), w, s5)
+                s0, s1 = multiply_add(x0, w, s0), multiply_add(x1, w, s1)
+                s2, s3 = multiply_add(x2, w, s2), multiply_add(x3, w, s3)
+                s4, s5 = multiply_add(x4, w, s4), multiply_add(x5, w, s5)
             _write_block(out, first, width, block, (s0, s1, s2, s3, s4, s5))
 
 

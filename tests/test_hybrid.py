@@ -2,6 +2,8 @@
 
 import math
 import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -237,3 +239,18 @@ def test_lesions_cost_their_own_size():
         tracemalloc.stop()
         assert np.sum(found.adjusted_pvalues < 0.05) == 256
         assert peak < 20 * image.nbytes
+
+
+def test_it_imports_no_engine_unless_it_searches_with_it():
+    code = """
+import sys, roitest
+from roitest import demo
+model = demo.load_network()
+bright = demo.noise_image() + 4 * demo.disc((14, 18), 5)
+assert roitest.region_test(model, bright, sigma=1).search is None
+assert roitest.region_test(model, demo.noise_image(), sigma=1, search="lattice").search == "lattice"
+assert not [name for name in sys.modules if name.startswith("roitest.engine")]
+assert roitest.region_test(model, demo.noise_image(), sigma=1).search == "engine"
+assert "roitest.engine.kernels" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -3,6 +3,7 @@
     python benchmarks/cohort.py full    --data brain_mri.npz --model mri_unet.onnx [--keep DIR]
     python benchmarks/cohort.py scaling --data brain_mri.npz --model mri_unet.onnx
     python benchmarks/cohort.py memory
+    python benchmarks/cohort.py volumes
 
 The archive holds `images` and `split`; its test slices are used. Time only a quiet machine.
 """
@@ -107,8 +108,45 @@ def memory(arguments: argparse.Namespace, folder: Path) -> None:
         print(f"peak MB of the command and each worker: {cost.megabytes}")
 
 
+def write_subject(folder: Path, study: str, number: int) -> None:
+    """A head of smooth anatomy in BIDS, with its prediction. Every third patient has a lesion."""
+    import nibabel
+    from scipy import ndimage
+
+    rng, (i, j, k) = np.random.default_rng(number), np.indices((128, 128, 64), sparse=True)
+    image = 400 + 60 * ndimage.zoom(rng.standard_normal((16, 16, 8)), 8, order=1)
+    image += rng.normal(0, 15, image.shape)
+    if study != "clear" and number % 3 == 0:
+        image += 330 * ((i - 60) ** 2 + (j - 70) ** 2 + 3 * (k - 30) ** 2 < rng.uniform(20, 120))
+    image *= ((i - 64) / 55) ** 2 + ((j - 64) / 60) ** 2 + ((k - 32) / 29) ** 2 < 1
+    scores = (ndimage.uniform_filter(image, 3) - 500).clip(0).astype(np.float32)
+    name, affine = f"sub-{number:03}", np.diag([1.5, 1.5, 2.5, 1])
+    for path, values in (
+        (folder / study / name / "anat" / f"{name}_FLAIR.nii.gz", image.astype(np.int16)),
+        (folder / "predictions" / f"{name}_probseg.nii.gz", scores),
+    ):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        nibabel.save(nibabel.Nifti1Image(values, affine), path)
+
+
+def volumes(arguments: argparse.Namespace, folder: Path) -> None:
+    import roitest
+
+    for number in range(260):
+        study = "study/first" if number < 20 else "study" if number < 200 else "clear"
+        write_subject(folder, study, number)
+    predictions, file = folder / "predictions", folder / "controls.json"
+    source, select = roitest.Prediction(predictions), roitest.Threshold(45)
+    roitest.save_controls(roitest.fit_controls(source, folder / "clear", select=select), file)
+    options = ["--threshold", "45", "--controls", str(file), "--lesions"]
+    for count, scans in ((20, "study/first"), (200, "study")):
+        cost = run(predictions, folder / scans, folder / f"out{count}", options, poll=0.02)
+        print(f"{count} volumes: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU s", end="; ")
+        print(f"peak MB of the command and each worker: {cost.megabytes}")
+
+
 if __name__ == "__main__":
-    measurements = {each.__name__: each for each in (full, scaling, memory)}
+    measurements = {each.__name__: each for each in (full, scaling, memory, volumes)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -118,7 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("--count", type=int, help="use only the first slices")
     parser.add_argument("--keep", type=Path, help="leave the scans and results in this new folder")
     given = parser.parse_args()
-    if given.measurement != "memory" and not (given.data and given.model):
+    if given.measurement in ("full", "scaling") and not (given.data and given.model):
         parser.error("this measurement needs --data and --model")
     with tempfile.TemporaryDirectory() as scratch:
         measurements[given.measurement](given, given.keep or Path(scratch))

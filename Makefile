@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 LOWEST ?= .venv-lowest
-NOT_LOWEST := inner_maps modules onnx_nodes report zoo
+NOT_LOWEST := inner_maps modules onnx_nodes report tutorial zoo
 
 .PHONY: demo test test-lowest lint
 

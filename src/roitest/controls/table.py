@@ -108,7 +108,8 @@ class Controls:
         rows, patients = self.rows, self.rows["patient"]
         own = patients[rows["scan"] == scan].tolist() if scan else []
         own += [] if patient is None else [self._code(patient)]
-        others = rows[self._in_stratum(stratum) & ~np.isin(patients, np.array(own, np.uint64))]
+        is_own = (patients[:, None] == np.array(own, np.uint64)).any(axis=1)
+        others = rows[self._in_stratum(stratum) & ~is_own]
         if not len(others):
             raise OptionError("The controls for this scan all come from its own patient.")
         return np.asarray(others)

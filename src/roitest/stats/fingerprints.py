@@ -156,6 +156,8 @@ class _Walk:
             return [layers, repr(value), list(value.state_dict().values())]
         if kind.__module__.startswith("roitest.") and hasattr(kind, "identity"):  # a source
             return [value.identity()["sha256"]]
+        if isinstance(value, np.ufunc):
+            return [kind, value.__name__]
         if isinstance(value, Iterator) or _HANDLES.intersection(kind.__module__.split(".")):
             return [kind]
         if (attributes := _attributes(value)) or hasattr(value, "__dict__"):

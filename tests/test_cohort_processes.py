@@ -90,18 +90,22 @@ def test_stopping_the_command_leaves_no_worker_and_a_rerun_resumes(tmp_path, sto
     assert outputs(Path("out")) == outputs(Path("unbroken"))
 
 
-def test_a_dask_cluster_that_loses_a_worker_midway(tmp_path, monkeypatch):
+def local_cluster(folder, workers, threads):
     from distributed import LocalCluster
 
-    monkeypatch.setenv("ONCE", str(died := tmp_path / "died"))
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=threads,
         host="127.0.0.1",
         dashboard_address=None,
-        local_directory=tmp_path / "dask",
+        local_directory=folder / "dask",
         silence_logs=50,
-    ) as cluster:
+    )
+
+
+def test_a_dask_cluster_that_loses_a_worker_midway(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONCE", str(died := tmp_path / "died"))
+    with local_cluster(tmp_path, workers=2, threads=1) as cluster:
         run(cohorts.dies_on_the_odd_scan, "out", scheduler=cluster.scheduler_address)
     assert died.exists()
     run(cohorts.dies_on_the_odd_scan, "unbroken", workers=0)
@@ -110,7 +114,6 @@ def test_a_dask_cluster_that_loses_a_worker_midway(tmp_path, monkeypatch):
 
 def test_on_dask_a_task_that_kills_its_workers_fails_alone(tmp_path):
     import dask
-    from distributed import LocalCluster
 
     def work(task):
         time.sleep(0.2)  # so that the other thread has begun its task
@@ -118,14 +121,7 @@ def test_on_dask_a_task_that_kills_its_workers_fails_alone(tmp_path):
 
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
-        LocalCluster(
-            n_workers=1,
-            threads_per_worker=2,
-            host="127.0.0.1",
-            dashboard_address=None,
-            local_directory=tmp_path / "dask",
-            silence_logs=50,
-        ) as cluster,
+        local_cluster(tmp_path, workers=1, threads=2) as cluster,
         pools.cluster(work, cluster.scheduler_address) as pool,
     ):
         futures = [pool.submit(task) for task in range(3)]

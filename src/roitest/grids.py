@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from roitest.arrays import Floats, Shape
+from roitest.arrays import Floats, Shape, long_axes
 
 
 class Grid(NamedTuple):
@@ -24,7 +24,7 @@ class Grid(NamedTuple):
     def index_of(self, place: Sequence[float], tested: Shape) -> list[float]:
         """From one in the image as tested, which may have other axes of length one."""
         along = [at for at, length in zip(place, tested, strict=True) if length > 1]
-        if len(along) != sum(length > 1 for length in self.space):
+        if len(along) != len(long_axes(self.space)):
             return list(place)  # a plain array, one of whose axes held channels
         return [along.pop(0) if length > 1 else 0.0 for length in self.space]
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from roitest.cohort.collect import Collector
-from roitest.cohort.layout import LEVEL, MAP_FOLDERS, Row
+from roitest.cohort.layout import MAP_FOLDERS, Row
 from roitest.cohort.record import record_of, settings_text
 from roitest.cohort.rows import Job
 from roitest.cohort.store import is_output, open_store
@@ -29,6 +29,7 @@ from roitest.datasets.dataset import (
     take_places,
 )
 from roitest.datasets.patients import for_controls
+from roitest.drawing.wording import LEVEL
 from roitest.errors import OptionError
 from roitest.inference.analysis import Analysis
 from roitest.inference.frame import as_noise_model

@@ -16,10 +16,10 @@ from roitest.controls.ranking import why_too_few
 from roitest.controls.table import Controls, Patterns, Scored
 from roitest.datasets.dataset import Reader, Sample, is_blank, prediction_places, take_places
 from roitest.datasets.patients import is_table, with_patients
+from roitest.drawing.wording import LEVEL
 from roitest.errors import OptionError
 from roitest.frontend.sources import Source
 from roitest.hypotheses.selections import Selection
-from roitest.inference.methods.against_controls import LEVEL
 from roitest.inference.scoring import Scoring, pipeline_of
 from roitest.inference.selector import as_source
 from roitest.inference.specification import ScoreFunction, Specification

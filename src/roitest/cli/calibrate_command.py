@@ -114,7 +114,10 @@ def run_calibrate(
         reader = Reader(analysis.source.input, **vars(files))
         samples = reader.find(scans, places + prediction_places(analysis.source))
         require_apart(samples, *filter(None, [plot]))
-        samples = for_controls(with_patients(samples, patients.patient, None), reader, spec)
+        if spec.controls is None:
+            samples = with_patients(samples, patients.patient, None)
+        else:
+            samples = for_controls(samples, reader, spec)
         calibration = trials.on(*clear_files(reader, samples), level, workers)
     else:
         calibration = simulation.run(trials, level, workers)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from roitest.cohort.layout import LESIONS, LEVEL, REPORT, TABLE, Row
-from roitest.drawing.wording import format_pvalue
+from roitest.cohort.layout import LESIONS, REPORT, TABLE, Row
+from roitest.drawing.wording import LEVEL, format_pvalue
 
 if TYPE_CHECKING:
     from roitest.cohort.table import Cohort

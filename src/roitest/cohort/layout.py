@@ -11,8 +11,5 @@ MAP_FOLDERS = REGIONS, PVALUES = "regions", "pvalues"
 TABLE, LINES, LESIONS = "results.csv", "results.jsonl", "lesions.csv"
 RECORD, REPORT = "run.json", "report.html"
 
-LEVEL = 0.05
-"""The level that summaries count findings at."""
-
 Row: TypeAlias = dict[str, Any]
 """One line of results.jsonl."""

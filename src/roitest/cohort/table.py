@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from roitest.cohort.layout import FORMAT_VERSION, LEVEL, LINES, RECORD, Row
+from roitest.cohort.layout import FORMAT_VERSION, LINES, RECORD, Row
+from roitest.drawing.wording import LEVEL
 from roitest.errors import OptionError
 from roitest.stats.multiplicity import benjamini_hochberg_in_parts, holm_in_parts, parts_of
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roitest.arrays import Array, Bools, Shape
+from roitest.arrays import Array, Bools, Shape, long_axes
 from roitest.errors import ImageError, OptionError
 from roitest.frontend.images import ImageInput
 from roitest.io.files import MOST_COLOURS, Scan, naming, require_volume
@@ -81,10 +81,6 @@ def model_image(scan: Scan, model: ImageInput, channel: int | None) -> Array:
             + (", or pick a channel with `channel` (--channel N)." if may_be_channels else ".")
         )
     return scan.pixels
-
-
-def long_axes(shape: Shape) -> Shape:
-    return tuple(length for length in shape if length != 1)
 
 
 def _needs_channel(count: int) -> OptionError:

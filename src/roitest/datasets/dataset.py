@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Array
+from roitest.arrays import Array, long_axes
 from roitest.caching import RecentItems
 from roitest.controls.pipeline import Pipeline
 from roitest.datasets.arranging import (
     as_channels,
-    long_axes,
     measured_in_all,
     model_image,
     on_grid_of,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from roitest.datasets.arranging import long_axes
+from roitest.arrays import long_axes
 from roitest.datasets.names import modality_key, name_of
 from roitest.errors import OptionError, RoitestError
 from roitest.io.files import open_source

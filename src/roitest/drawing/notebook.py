@@ -8,17 +8,15 @@ from html import escape
 from roitest.arrays import Indices
 from roitest.drawing.previews import preview
 from roitest.drawing.views import colour_of
-from roitest.drawing.wording import lesion_table, origin_of, result_rows, verdict_of
+from roitest.drawing.wording import LEVEL, lesion_table, origin_of, result_rows, verdict_of
 from roitest.findings import Finding
-
-_LEVEL = 0.05
 
 
 def result_html(result: Finding) -> str:
     rows = list(result_rows(result).items())
     rows += [("p-value from", origin)] if (origin := origin_of(result)) else []
     rows += [("note", note) for note in result.notes]
-    verdict = verdict_of(result, result.pvalue, _LEVEL)
+    verdict = verdict_of(result, result.pvalue, LEVEL)
     return _beside(preview(result.image, result.region, result.grid), [verdict], rows)
 
 
@@ -26,7 +24,7 @@ def lesions_html(lesions: Sequence[Finding], holm: list[float] | None, labels: I
     if not lesions:
         return "<p>No lesion to test.</p>"
     pvalues = holm or [lesion.pvalue for lesion in lesions]
-    verdicts = [verdict_of(each, p, _LEVEL) for each, p in zip(lesions, pvalues, strict=True)]
+    verdicts = [verdict_of(each, p, LEVEL) for each, p in zip(lesions, pvalues, strict=True)]
     picture = preview(lesions[0].image, labels, lesions[0].grid)
     return _beside(picture, verdicts, lesion_table(lesions, holm))
 

@@ -10,6 +10,8 @@ if TYPE_CHECKING:  # the command prints its help without NumPy
     from roitest.findings import Finding
 
 
+LEVEL = 0.05
+"""The level that summaries, verdicts and warnings go by, unless the user names another."""
 _LEAST_PVALUE = 1e-300
 
 

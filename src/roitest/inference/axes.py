@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from roitest.arrays import long_axes
 from roitest.errors import ImageError
 from roitest.frontend.images import ImageInput
 
@@ -10,7 +11,7 @@ def require_true_axes(image: Any, layout: ImageInput) -> None:
     """`image` is a `Scan`, or else an array, which says nothing of its axes."""
     if getattr(image, "is_plain_array", True):
         return
-    axes = sum(length > 1 for length in image.space)
+    axes = len(long_axes(image.space))
     if image.not_a_volume and axes > 2:
         raise ImageError(f"{image.not_a_volume} Test each alone, such as `scan.pixels[0]`.")
     if axes > len(layout.space) and layout.channels != 1:

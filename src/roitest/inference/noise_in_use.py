@@ -166,15 +166,16 @@ class NoiseInUse:
 
     def _match_gain(self) -> None:
         """All the pixels must show it first: those outside the region are a selected sample."""
-        pair, whole = self._pair(), self._subject.whole(self._subject.selector.plain)
+        pair = self._pair()
         if not pair.may_differ_in_gain(self.usable):
             return
         # Outside its own region the image's noise is too low, which would pass for a gain.
         selector = self._subject.selector
-        marking = selector.mark(pair.mean()) if selector.source.can_rerun else selector.plain
+        marking = selector.mark(pair.mean) if selector.source.can_rerun else selector.plain
         unchanged = pair.unchanged(marking.region, self.usable)
+        whole = self._subject.whole(selector.plain)
         gain = pair.gain(self.usable, unchanged, self._statistic.cancels_offsets(whole))
-        if gain is not None and self._may_match(adjust.OTHER_GAIN):
+        if gain is not None and self._may_adapt(adjust.OTHER_GAIN):
             self._statistic.expected = gain.factor * pair.reference
             self.matching_errors.append(gain.error * pair.reference)
             self._factor *= max(float(gain.factor.max()), 1.0) ** 2
@@ -183,14 +184,13 @@ class NoiseInUse:
     def _match_alignment(self) -> None:
         pair = self._pair()
         added = pair.misalignment(self.usable, lambda: self._unchanged)
-        if added is not None and self._may_match(adjust.OUT_OF_LINE):
+        if added is not None and self._may_adapt(adjust.OUT_OF_LINE):
             self._statistic.expected = pair.reference + added
-            self.matching_errors.append(
-                added
-            )  # a rough estimate, which may be off by all of itself
+            # A rough estimate, which may be off by all of itself.
+            self.matching_errors.append(added)
             self.made.append(adjust.ALIGNED)
 
-    def _may_match(self, doubt: str) -> bool:
+    def _may_adapt(self, doubt: str) -> bool:
         if self._policy == "note":
             self._subject.notes.append(adjust.UNCHECKED.format(doubt))
         return self._policy != "note"
@@ -218,11 +218,9 @@ class NoiseInUse:
     def _on_contradiction(self, doubt: str) -> None:
         if self._policy == "refuse":
             raise NoiseError(adjust.REFUSAL.format(doubt))
-        if self._policy == "note":
-            self._subject.notes.append(adjust.UNCHECKED.format(doubt))
-            return
-        given = Expected.of(self.parts) if doubt is adjust.TOO_SMOOTH else None
-        self._fit(None if given is None else float(np.max(sum(given.variances))))
+        if self._may_adapt(doubt):
+            given = Expected.of(self.parts) if doubt is adjust.TOO_SMOOTH else None
+            self._fit(None if given is None else float(np.max(sum(given.variances))))
 
     def _estimate(self) -> None:
         self._fit(None)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Bools, Floats
+from roitest.arrays import Bools, Floats, channel_means
 
 # Standard errors that one image in 15,000 reaches by chance, and for the gain, one in 3,000.
 SIGNIFICANCE, GAIN_SIGNIFICANCE = 4.0, 3.6
@@ -59,9 +61,8 @@ def _changes(smooth: Floats, away: Bools) -> Bools:
 
 def _centred(values: Floats, usable: Bools | None) -> Floats:
     """Less each channel's mean, and zero on the pixels that are not usable."""
-    where = True if usable is None else usable
-    means = values.mean(tuple(range(1, values.ndim)), keepdims=True, where=where)
-    return np.asarray((values - means) * where)
+    centred = values - channel_means(values, usable)
+    return centred if usable is None else centred * usable
 
 
 class Gain(NamedTuple):
@@ -71,7 +72,8 @@ class Gain(NamedTuple):
     error: Floats
 
 
-class Pair(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pair:
     """An image and the mean of its references, as channels × space."""
 
     image: Floats
@@ -81,6 +83,7 @@ class Pair(NamedTuple):
     variance: Callable[[Floats], float]
     """wᵀΣw, for weights w on that difference."""
 
+    @cached_property
     def mean(self) -> Floats:
         """One of the two that is independent of their difference, so it can weigh or select."""
         return (1 - self.share) * self.image + self.share * self.reference
@@ -132,7 +135,7 @@ class Pair(NamedTuple):
         """
         from scipy import ndimage
 
-        smooth = ndimage.uniform_filter(self.mean(), (1, *[3] * (self.image.ndim - 1)))
+        smooth = ndimage.uniform_filter(self.mean, (1, *[3] * (self.image.ndim - 1)))
         axes = [axis for axis in range(1, smooth.ndim) if smooth.shape[axis] > 2]
 
         def shapes() -> Iterator[Floats]:
@@ -154,10 +157,9 @@ class Pair(NamedTuple):
         return bool(lead**2 > errors**2 * self.variance(weights))
 
     def _level(self, usable: Bools | None, is_centred: bool) -> Floats:
-        level = self.mean()
         if is_centred:
-            return _centred(level, usable)
-        return level if usable is None else level * usable
+            return _centred(self.mean, usable)
+        return self.mean if usable is None else self.mean * usable
 
     def _slope(self, level: Floats) -> Gain:
         shape = (len(level), *[1] * (level.ndim - 1))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Bools, Floats, Shape
+from roitest.arrays import Bools, Floats, Shape, channel_means
 from roitest.hypotheses.scorers import Marking
 from roitest.inference.randomness import generator_for
 from roitest.stats.noise import NoiseModel
@@ -59,20 +59,15 @@ def typical_sigmas(noise: NoiseModel, shape: Shape, usable: Bools | None) -> Flo
     else:
         variance = expected.variances[0]
     if np.size(variance) > shape[0]:
-        variance = _channel_means(np.broadcast_to(variance, shape), usable)
+        variance = channel_means(np.broadcast_to(variance, shape), usable)
     return np.sqrt(variance).reshape(-1, *[1] * (len(shape) - 1))
 
 
 def tilts(residual: Floats, usable: Bools | None, steps: Floats, sigmas: Floats) -> Floats:
     """See `Rounding`. `residual` is the image less what the null expects, but for a constant."""
-    slopes = (residual - _channel_means(residual, usable)).astype(np.float32)
+    slopes = (residual - channel_means(residual, usable)).astype(np.float32)
     slopes *= steps / sigmas**2
     return np.asarray(slopes.clip(-1, 1))
-
-
-def _channel_means(values: Floats, usable: Bools | None) -> Floats:
-    where = True if usable is None else usable
-    return np.asarray(values.mean(tuple(range(1, values.ndim)), keepdims=True, where=where))
 
 
 def are_rounded(plain: Marking, dithered: Marking, dither: Floats, noise_steps: float) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from roitest.arrays import Floats
+from roitest.arrays import Floats, long_axes
 from roitest.controls.appearance import Appearance
 from roitest.controls.pipeline import Pipeline, layout_words, rule_words, score_words, source_words
 from roitest.controls.ranking import NOTHING, Score
@@ -39,8 +39,10 @@ class Scoring:
             self._strengths = self._strengths.clip(max=1)
         pixels = subject.frame.pixels
         self.code, self.appearance = scan_code(pixels, self.marking.region), Appearance.of(pixels)
-        layout = layout_words(len(pixels), sum(length > 1 for length in pixels.shape[1:]))
-        self.pipeline = Pipeline(selection=rule_words(subject.selector.select), layout=layout)
+        layout = layout_words(len(pixels), len(long_axes(pixels.shape[1:])))
+        implied = rule_words(subject.selector.select) if subject.spec.select is None else None
+        self.pipeline = Pipeline(selection=implied, layout=layout)
+        """What `pipeline_of` could not know."""
 
     def of_lesion(self, lesion: Region) -> Score:
         if self._own_score is None:

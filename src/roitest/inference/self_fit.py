@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import ndimage
 
-from roitest.arrays import Bools, Floats
+from roitest.arrays import Bools, Floats, long_axes
 from roitest.errors import NoiseError
 from roitest.hypotheses.parts import lesions_of
 from roitest.regions import Region
@@ -96,7 +96,7 @@ def _white_but_for_steps(
 
 def _compact_lesions(region: Bools, pixels: int) -> list[Region]:
     """The largest first."""
-    found, rank = [], max(sum(length > 1 for length in region.shape), 1)
+    found, rank = [], max(len(long_axes(region.shape)), 1)
     for lesion in lesions_of(region, None, min_size=1)[:MOST_LESIONS]:
         padded = np.pad(lesion.inside, [(int(n > 1),) * 2 for n in region.shape])
         outline = sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in range(region.ndim))

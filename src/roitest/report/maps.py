@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from roitest.arrays import Array
+from roitest.arrays import Array, long_axes
 from roitest.cohort.layout import PVALUES, REGIONS, Row
 from roitest.cohort.rows import unpacked
 from roitest.cohort.store import Store
-from roitest.datasets.arranging import long_axes
 from roitest.datasets.dataset import Reader, Sample
 from roitest.errors import RoitestError
 from roitest.io.files import open_source

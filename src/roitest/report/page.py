@@ -9,12 +9,13 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from roitest.cohort.layout import LEVEL, Row
+from roitest.cohort.layout import Row
 from roitest.cohort.rows import Job
 from roitest.cohort.store import Store
 from roitest.cohort.table import Cohort
 from roitest.datasets.dataset import LazyList, Sample
 from roitest.drawing.views import NOT_SIGNIFICANT, SIGNIFICANT, UNDECIDED
+from roitest.drawing.wording import LEVEL
 from roitest.report.methods import methods_paragraph
 from roitest.report.names import Names
 

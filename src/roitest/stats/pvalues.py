@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias, get_args
 
@@ -143,12 +143,6 @@ def merged(intervals: Iterable[Interval]) -> list[Interval]:
         else:
             result.append((low, high))
     return result
-
-
-def common(first: Iterable[Interval], second: Sequence[Interval]) -> list[Interval]:
-    """The intersection of two sets."""
-    overlaps = ((max(a, c), min(b, d)) for a, b in first for c, d in second)
-    return merged((low, high) for low, high in overlaps if low < high)
 
 
 def _share_bounds(inside: Masses, undecided: Masses) -> Interval:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Bools, Floats, Shape
+from roitest.arrays import Bools, Floats, Shape, channel_means
 from roitest.stats.fields import Stationary
 from roitest.stats.noise import IndependentNoise, NoiseModel
 
@@ -170,7 +170,7 @@ def is_too_large(
     overlap *= 1 if expected.has_free_channels else len(noise)
     if not noise.size:
         return False
-    centred = noise - noise.mean(axis=tuple(range(1, noise.ndim)), keepdims=True)
+    centred = noise - channel_means(noise)
     return _standard_errors_off(centred, spread, float(overlap)) > errors
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from roitest.controls.ranking import Ranking, why_too_few
+from roitest.drawing.wording import LEVEL
 from roitest.errors import OptionError
 from roitest.frontend.sources import Source
 from roitest.hypotheses.parts import Part
@@ -13,9 +14,6 @@ from roitest.inference.result import Result
 from roitest.inference.scoring import Scoring, pipeline_of
 from roitest.inference.specification import Specification
 from roitest.inference.subject import Subject
-
-LEVEL = 0.05
-"""That there must be patients enough for, unless `alpha` names another."""
 
 
 class AgainstControls(Method):

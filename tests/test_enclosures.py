@@ -238,7 +238,7 @@ def test_a_depthwise_convolution_is_one_with_a_diagonal_kernel(width, size):
 
 
 def test_running_out_of_room_for_terms_only_widens_bands(monkeypatch):
-    monkeypatch.setattr("roitest.engine.workspace.MOST_TERM_VALUES", 400)
+    monkeypatch.setattr("roitest.engine.term_plan.MOST_TERM_VALUES", 4000)
     assert_encloses(deep_network(4))
     monkeypatch.undo()
     monkeypatch.setattr("roitest.engine.workspace.MOST_ENTRIES", 20)

@@ -99,7 +99,7 @@ def test_the_estimate_is_near_the_memory_taken(monkeypatch):
     network = network_of(proto, image.shape)
     roitest.load_model(proto)(image[:, :2, :2, :2])  # loads the kernels
     # Room for terms is reserved in full, which tracemalloc counts even if it is never touched.
-    monkeypatch.setattr("roitest.engine.workspace.MOST_TERM_VALUES", 2**21)
+    monkeypatch.setattr("roitest.engine.term_plan.MOST_TERM_VALUES", 2**21)
 
     def one_pass():
         (scores,) = trace_network(network, image, network.outputs).tensors.values()

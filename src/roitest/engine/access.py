@@ -8,15 +8,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from roitest.arrays import Floats
+from roitest.arrays import Floats, Indices
 from roitest.engine.jit import inlined
-from roitest.engine.lanes import LANES, Lanes, load, load_spread, spread, store, store_some
+from roitest.engine.lanes import (
+    LANES,
+    Lanes,
+    load,
+    load_index,
+    load_spread,
+    spread,
+    store,
+    store_some,
+)
 from roitest.engine.rules import Band
 
-_OFFSETS = "base table runs weights magnitudes bias sources"
+_OFFSETS = "base table runs weights magnitudes bias sources term_base"
 _STRIDES = "weights_row weights_tap weights_lane bias_row bias_lane"
-_COUNTS = "kind rows width taps depth function cost source_count"
-_FLAGS = "carries_terms is_curved is_output is_regular"
+_COUNTS = "kind rows width taps depth function cost source_count term_room grid"
+_FLAGS = "carries_terms follows_curve is_curved is_output is_regular"
 NODE = np.dtype(
     [(name, np.int64) for name in f"{_OFFSETS} {_STRIDES} {_COUNTS} {_FLAGS}".split()]
     + [(name, np.float64) for name in ("leak", "ceiling", "exponent", "low", "high")]
@@ -44,6 +53,27 @@ def read_band(memory: Floats, plane: int, at: int, consecutive: bool) -> Band:
     if plane == 0:
         return centre, spread(0.0), spread(0.0)
     return centre, read(memory, at + plane, consecutive), read(memory, at + 2 * plane, consecutive)
+
+
+@inlined
+def is_consecutive(node: Record, indices: Indices, tap: int) -> bool:
+    """If not, the one value that the tap reads serves all lanes."""
+    return load_index(indices, node.runs + tap) > 1
+
+
+@inlined
+def tap_address(node: Record, indices: Indices, row: int, tap: int) -> int:
+    return load_index(indices, node.table + row * node.taps + tap)
+
+
+@inlined
+def tap_band(
+    node: Record, indices: Indices, memory: Floats, plane: int, row: int, tap: int, first: int
+) -> Band:
+    """What a lane-by-lane node reads at one tap, for the lanes from `first` on."""
+    consecutive = is_consecutive(node, indices, tap)
+    at = tap_address(node, indices, row, tap) + first * consecutive
+    return read_band(memory, plane, at, consecutive)
 
 
 @inlined

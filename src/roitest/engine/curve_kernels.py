@@ -44,7 +44,7 @@ from roitest.engine.lanes import (
     store,
     where,
 )
-from roitest.engine.rules import enclose_smooth
+from roitest.engine.rules import smooth_parts
 from roitest.engine.weights import CHANGES, RADII, VALUES, weigh
 from roitest.graph.nodes import Kind
 
@@ -430,4 +430,5 @@ def _expand_lane(node: Record, x: float, size: float, order: int, series: Floats
     if not math.isfinite(series[0]):
         for k in range(1, order + 1):
             series[(k + 1) * LANES] = 0.0
-        series[LANES], _, series[0] = enclose_smooth(node.function, node.exponent, x, 0.0, size)
+        parts = smooth_parts(node.function, node.exponent, x, 0.0, size)
+        series[LANES], series[0] = parts[0], abs(parts[3]) * size + parts[4]

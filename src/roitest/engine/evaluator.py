@@ -10,8 +10,8 @@ import numpy as np
 from roitest.arrays import Floats, Indices
 from roitest.cores import allowed_threads
 from roitest.engine.kernels import evaluate, trace_cone
+from roitest.engine.pacing import FIRST_GRID
 from roitest.engine.program import Cone, Program
-from roitest.engine.terms import FEW_TERMS, MOST_TERMS
 from roitest.engine.weights import BLOCK
 from roitest.engine.workspace import Workspace
 from roitest.graph.nodes import PLANES
@@ -20,10 +20,8 @@ from roitest.graph.nodes import PLANES
 SLICE_COST = 60_000_000
 # Less work than this is not worth handing to another thread.
 SHARE_COST = 400_000
-# A search is quick until it has taken so many.
-QUICK_WORK = 10_000_000_000
-# Working memory up to this size is kept for the next test.
-KEPT_BYTES = 64_000_000
+# Working memory is kept for the next test if its planes are small, and the work left few terms.
+KEPT_BYTES, KEPT_WORK = 64_000_000, 20_000_000_000
 
 
 class Evaluator:
@@ -37,10 +35,12 @@ class Evaluator:
         """Called between slices of work; it may raise to end the pass."""
         self.work = 0
         """Roughly, the multiply-adds of all passes so far."""
+        self.grid = FIRST_GRID
+        """The finest to which a pass snaps its terms: a power of two."""
         threads = allowed_threads() if program.everything.cost > 40 * SHARE_COST else 1
         self._workspace = _workspace_for(program, threads)
         self._helpers = ThreadPoolExecutor(threads - 1) if threads > 1 else None
-        self.memory = self._workspace.memory
+        self.memory = self._workspace.memory[: PLANES * program.plane]
 
     def __enter__(self) -> Evaluator:
         return self
@@ -48,7 +48,7 @@ class Evaluator:
     def __exit__(self, *exception: object) -> None:
         if self._helpers is not None:
             self._helpers.shutdown()
-        if self.memory.nbytes <= KEPT_BYTES:
+        if self.memory.nbytes <= KEPT_BYTES and self.work <= KEPT_WORK:
             self.program.spare_workspaces.append(self._workspace)
 
     def values(self, offset: float = 0.0) -> Floats:
@@ -64,7 +64,7 @@ class Evaluator:
     def run(self, cone: Cone, centre: float, half_width: float | None = None) -> None:
         """Leave in memory the cone's bands over a stretch or, without a width, its values."""
         program, workspace = self.program, self._workspace
-        workspace.forget_terms(FEW_TERMS if self.work < QUICK_WORK else MOST_TERMS)
+        workspace.forget_terms(self.grid)
         term_work = [0] * workspace.threads
 
         def compute(thread: int, steps: Indices) -> None:
@@ -72,10 +72,10 @@ class Evaluator:
                 program.nodes,
                 program.indices,
                 program.numbers,
-                self.memory,
+                workspace.memory,
                 0 if half_width is None else program.plane,
                 workspace.term_arrays[thread],
-                workspace.row_lists[thread],
+                workspace.tiles[thread],
                 self.line,
                 centre,
                 half_width or 0.0,

@@ -19,16 +19,18 @@ from roitest.engine.prover import PASS_OVERHEAD, RESOLUTION, Group, Prover
 from roitest.stats.pvalues import merged
 
 # Work on one witness, relative to a survey's extra cost, before looking for a better one.
-SURVEY_PATIENCE = 6.0
+SURVEY_PATIENCE = 15.0
 # None is looked for in the first few passes, since tracing its cone costs as much as one.
 LEAST_PATIENCE = 10 * PASS_OVERHEAD
-# With fewer nonlinear nodes than this, bands stay narrow over a longer opening stride.
+# The opening stride is twice as long for so many nonlinear nodes, and longer still for fewer.
 SHALLOW = 12
 # What is left of a stride that failed.
-RETRY_OUTSIDE, RETRY_INSIDE = 0.6, 0.45
+RETRY_OUTSIDE, RETRY_INSIDE = 0.7, 0.5
+# Strides aim at margins of this many radii, and a radius grows with about this power of a stride.
+AIM, STEEPNESS = 2.5, 3.7
 # Bands can be narrow right up to the stride at which terms collapse, so growth is cautious after
 # a failure, and takes some successes to recover.
-MOST_GROWTH, LEAST_GROWTH, RECOVERY, CAUTION = 8.0, 1.1, 1.5, 0.3
+MOST_GROWTH, LEAST_GROWTH, RECOVERY, CAUTION = 8.0, 1.05, 1.2, 0.3
 # After so many failures in a row, strides shrink faster and faster.
 USUAL_FAILURES = 3
 # Work on a gap of fewer strides than this says nothing about the pace along the line.
@@ -166,7 +168,7 @@ class Frontier:
         If it hems the image in from both sides, one more takes all that it left between.
         """
         origin = self._prover.origin
-        reach = self._first_stride * max(SHALLOW / max(self._program.nonlinear_nodes, 1), 1.0)
+        reach = self._first_stride * (1 + SHALLOW / max(self._program.nonlinear_nodes, 1))
         done = self._ledger.prove(origin - reach, origin + reach)
         sides = [Gap(direction, direction * origin, math.inf, reach) for direction in (-1, 1)]
         low, high = done.report.possible
@@ -299,8 +301,7 @@ def _carry_on(gap: Gap, done: Pass) -> Gap:
     low, high = gap.oriented(*done.report.possible)
     outside = high < end or low >= end
     suspect, excess = done.report.ends[gap.direction > 0]
-    # Single switches make radii erratic, so one stride's slack is trusted only a little.
-    factor = min(max(math.pow(abs(excess), 0.2), 0.9), gap.growth)
+    factor = min(max(math.pow(abs(excess) / AIM, 1 / STEEPNESS), 0.9), gap.growth)
     # A stride that was cut short says little about a full one.
     stride = max((end - start) * factor, gap.stride * min(factor, 1.0))
     witness = suspect if outside else None

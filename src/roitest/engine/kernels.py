@@ -5,16 +5,12 @@ import numpy as np
 from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import TILE
 from roitest.engine.jit import kernel
-from roitest.engine.lanes import load_index
-from roitest.engine.lanewise import fill_input, maximum, products, rectify, smooth, variance
-from roitest.engine.linear import linear
-from roitest.engine.terms import MOST_STREAMS, Terms
+from roitest.engine.lanes import load_index, pointer
+from roitest.engine.lanewise import curved_bands, fill_input, maximum
+from roitest.engine.rows import finish_rows, rectify_row
+from roitest.engine.terms import Terms, begin_node
+from roitest.engine.weights import CHANGES, VALUES, weigh
 from roitest.graph.nodes import Kind
-
-
-def new_row_lists() -> Indices:
-    """What `evaluate` needs beside its terms: 0, 1, 2, ... and room to list streams and rows."""
-    return np.arange(2 * MOST_STREAMS + TILE + 1, dtype=np.int32)
 
 
 @kernel
@@ -24,8 +20,8 @@ def evaluate(
     numbers: Floats,
     memory: Floats,
     plane: int,
-    term_arrays: tuple[Indices, Indices, Floats, Indices, Indices],
-    row_lists: Indices,
+    term_arrays: tuple[Array, ...],
+    tile: tuple[Indices, Floats],
     line: Floats,
     centre: float,
     half_width: float,
@@ -41,10 +37,10 @@ def evaluate(
         nodes: A record of type `access.NODE` for each node, in the order of evaluation.
         indices: All the nodes' tables and runs, at the offsets that their records give.
         numbers: All their weights and biases, likewise.
-        memory: The centres, slopes and radii of all values. The results are left here.
-        plane: The length of each of those three, or 0 for a plain forward pass on centres.
-        term_arrays: The fields of this thread's `Terms`.
-        row_lists: This thread's scratch space, from `new_row_lists`.
+        memory: The centres, slopes and radii of all values, which are left here; then terms.
+        plane: The length of each of the first three, or 0 for a plain forward pass on centres.
+        term_arrays: The fields of this thread's `Terms`, but for `values`, which lie in `memory`.
+        tile: This thread's scratch space for `finish_rows`.
         line: 2 × pixels: the observed image, and the direction of the line.
         centre: The middle of the stretch, counted from the observed image.
         half_width: Half of the stretch's length.
@@ -54,28 +50,34 @@ def evaluate(
     Returns:
         The multiply-adds that the terms took, beside those of the planes.
     """
-    terms = Terms(*term_arrays)  # numba takes a plain tuple from Python much faster
+    handles, entries, kinks, cursor, targets, order, scratch = term_arrays
+    terms = Terms(
+        *(pointer(handles), pointer(entries), pointer(memory[2 * plane :]), pointer(kinks)),
+        *(pointer(cursor), pointer(targets), pointer(order), pointer(scratch)),
+    )
     work = 0
     for step in range(len(steps)):
         node = nodes[steps[step, 0]]
+        begin_node(node, steps[step, 0], terms)
+        table, width = indices[node.table :], node.width
         for start in range(steps[step, 1], steps[step, 2], TILE):
             rows = all_rows[start : min(start + TILE, steps[step, 2])]
             if (node.kind == Kind.LINEAR) | (node.kind == Kind.SUM):
-                count = linear(node, indices, numbers, memory, plane, terms, row_lists, rows)
-                work += count * node.cost
+                for k in range(1 + (plane != 0)):
+                    part, source = CHANGES if k else VALUES, memory[k * plane :]
+                    out = source[node.base :]
+                    weigh(node, indices, numbers, part, table, rows, rows, source, out, width)
             elif node.kind == Kind.INPUT:
-                fill_input(node, line, centre, half_width, memory, plane, terms, rows)
-            elif node.kind == Kind.SMOOTH:
-                smooth(node, indices, memory, plane, terms, rows)
-            elif node.kind == Kind.VARIANCE:
-                variance(node, indices, memory, plane, terms, rows)
-            elif (node.kind == Kind.PRODUCT) | (node.kind == Kind.HARD_SWISH):
-                products(node, indices, numbers, memory, plane, terms, rows)
-            else:
-                maximum(node, indices, memory, plane, terms, rows)
-            if node.leak != 1:
-                for end in range(1 + (node.ceiling < np.inf)):
-                    rectify(node, end == 1, memory, plane, terms, rows)
+                fill_input(node, line, centre, half_width, memory, plane, rows)
+            elif node.kind == Kind.MAX:
+                maximum(node, indices, memory, plane, rows)
+            elif plane == 0:
+                curved_bands(node, indices, numbers, memory, plane, terms, rows)
+            if plane != 0:
+                work += finish_rows(node, indices, numbers, memory, plane, terms, tile, rows)
+            elif node.leak != 1:
+                for i in range(len(rows)):
+                    rectify_row(node, memory, plane, load_index(rows, i))
     return work
 
 

@@ -53,7 +53,10 @@ _INT32 = ir.IntType(32)
 
 
 def _instruction(result: Any, emit: Callable[..., Any], arity: int) -> Any:
-    """A numba function whose body is `emit(builder, *arguments)`. Arrays arrive as pointers."""
+    """A numba function whose body is `emit(builder, *arguments)`. Arrays arrive as pointers.
+
+    `result` is its type, or a function from the arguments' types to that.
+    """
 
     def typed(*argument_types: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -66,7 +69,8 @@ def _instruction(result: Any, emit: Callable[..., Any], arity: int) -> Any:
             return emit(builder, *unwrapped) or context.get_dummy_value()
 
         widened = [types.int64 if isinstance(t, types.Integer) else t for t in argument_types]
-        return result(*widened), generate
+        kind = result if isinstance(result, types.Type) else result(*argument_types)
+        return kind(*widened), generate
 
     by_arity = {
         1: lambda _, a: typed(a),
@@ -101,10 +105,8 @@ def _store(builder: Any, data: Any, index: Any, vector: Any) -> None:
 
 
 def _store_some(builder: Any, data: Any, index: Any, vector: Any, count: Any) -> None:
-    counting = ir.VectorType(_INT32, LANES)(list(range(LANES)))
-    wanted = builder.icmp_signed("<", counting, _spread(builder, builder.trunc(count, _INT32)))
     place = builder.bitcast(_element(builder, data, index), vector.type.as_pointer())
-    arguments = [vector, place, _INT32(4), wanted]
+    arguments = [vector, place, _INT32(4), _first_lanes(builder, count)]
     signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     name = f"llvm.masked.store.v{LANES}{vector.type.element.intrinsic_name}.p0"
     builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
@@ -120,6 +122,22 @@ def _load_index(builder: Any, data: Any, index: Any) -> Any:
 
 def _store_index(builder: Any, data: Any, index: Any, value: Any) -> None:
     builder.store(builder.trunc(value, _INT32), _element(builder, data, index))
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    counting = ir.VectorType(_INT32, LANES)(list(range(LANES)))
+    return builder.icmp_signed("<", counting, _spread(builder, builder.trunc(count, _INT32)))
+
+
+def _bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+
+def _lane_sum(builder: Any, vector: Any) -> Any:
+    for apart in (4, 2, 1):
+        partners = ir.VectorType(_INT32, LANES)([i ^ apart for i in range(LANES)])
+        vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, partners))
+    return builder.extract_element(vector, _INT32(0))
 
 
 def _all_set(builder: Any, flags: Any) -> Any:
@@ -171,3 +189,17 @@ larger: Callable[[Lanes, Lanes], Lanes] = _instruction(
 """The second argument wherever either is NaN."""
 where: Callable[[Flags, Lanes, Lanes], Lanes] = _instruction(_LANES, ir.IRBuilder.select, 3)
 all_set: Callable[[Flags], bool] = _instruction(types.boolean, _all_set, 1)
+first_lanes: Callable[[int], Flags] = _instruction(_FLAGS, _first_lanes, 1)
+"""Set for so many."""
+lane_sum: Callable[[Lanes], float] = _instruction(types.float64, _lane_sum, 1)
+bits: Callable[[Flags], int] = _instruction(types.int64, _bits, 1)
+"""Bit i is lane i's flag."""
+lowest_bit: Callable[[int], int] = _instruction(
+    types.int64, lambda b, x: b.cttz(x, ir.IntType(1)(1)), 1
+)
+"""The number of the lowest bit that is set. There must be one."""
+count_bits: Callable[[int], int] = _instruction(types.int64, ir.IRBuilder.ctpop, 1)
+pointer: Callable[[Array], Array] = _instruction(
+    lambda array: types.CPointer(array.dtype), lambda _, data: data, 1
+)
+"""An array that can only be indexed. It is passed in one register, where an array takes seven."""

@@ -4,62 +4,35 @@ The arguments that they share are explained in `kernels.evaluate`. A row's lanes
 vector at a time, and `first` is the first lane of that vector.
 """
 
+import numpy as np
+
 from roitest.arrays import Floats, Indices
-from roitest.engine.access import Record, read, read_band, scale_and_shift, write_band
-from roitest.engine.jit import inlined, routine
-from roitest.engine.lanes import (
-    LANES,
-    Lanes,
-    all_set,
-    load,
-    load_index,
-    magnitude,
-    spread,
-    store,
-    store_index,
-    where,
+from roitest.engine.access import (
+    Record,
+    is_consecutive,
+    scale_and_shift,
+    tap_address,
+    tap_band,
+    write,
+    write_band,
 )
+from roitest.engine.jit import inlined, routine
+from roitest.engine.lanes import LANES, Lanes, lane, load, load_index, magnitude, spread, store
 from roitest.engine.rules import (
     Band,
-    enclose_max,
-    enclose_parabola,
-    enclose_smooth,
+    Parts,
     hard_swish_parts,
     product_parts,
+    smooth_parts,
     variance_parts,
 )
-from roitest.engine.terms import (
-    COLLAPSED,
-    EXACT,
-    STREAMS,
-    Terms,
-    count_of,
-    handle_of,
-    inherit,
-    place_of,
-    set_handle,
-    spawn,
-    total,
-)
+from roitest.engine.switches import largest_band
+from roitest.engine.terms import Draft, Terms, add_weighted, handle_at, include, term_at
 from roitest.graph.nodes import Kind
 
 
-@inlined
-def _is_consecutive(node: Record, indices: Indices, tap: int) -> bool:
-    return load_index(indices, node.runs + tap) > 1
-
-
-@inlined
-def _tap_band(
-    node: Record, indices: Indices, memory: Floats, plane: int, row: int, tap: int, first: int
-) -> Band:
-    consecutive = _is_consecutive(node, indices, tap)
-    at = load_index(indices, node.table + row * node.taps + tap)
-    return read_band(memory, plane, at + first * consecutive, consecutive)
-
-
 @routine
-def products(
+def curved_bands(
     node: Record,
     indices: Indices,
     numbers: Floats,
@@ -68,153 +41,136 @@ def products(
     terms: Terms,
     rows: Indices,
 ) -> None:
-    """PRODUCT and HARD_SWISH."""
+    """PRODUCT, HARD_SWISH, VARIANCE and SMOOTH, for rows that are to have no terms."""
+    width, arguments = node.width, (node, indices, numbers, memory, plane, terms)
     for i in range(len(rows)):
         row = load_index(rows, i)
-        for first in range(0, node.width, LANES):
-            centre = slope = square = radius = spread(0.0)
-            for tap in range(0, node.taps, 2):
-                x = _tap_band(node, indices, memory, plane, row, tap, first)
-                if node.kind == Kind.HARD_SWISH:
-                    parts = hard_swish_parts(x, node.low, node.high)
-                else:
-                    y = _tap_band(node, indices, memory, plane, row, tap + 1, first)
-                    parts = product_parts(x, y)
-                centre, slope = centre + parts[0], slope + parts[1]
-                square, radius = square + parts[2], radius + parts[3]
-            scale, shift = scale_and_shift(node, numbers, first)
-            result = enclose_parabola(
-                scale * centre + shift, scale * slope, scale * square, magnitude(scale) * radius
+        for first in range(0, width, LANES):
+            centre, slope, parabola, rest = _curved(
+                row, first, np.False_, Draft(0, 0, 0), *arguments
             )
-            write_band(
-                memory, plane, node.base + row * node.width + first, result, node.width - first
-            )
-        if plane != 0:
-            set_handle(node, terms, row, COLLAPSED)
+            band = centre, slope, magnitude(parabola) + rest
+            write_band(memory, plane, node.base + row * width + first, band, width - first)
 
 
 @routine
-def maximum(
-    node: Record, indices: Indices, memory: Floats, plane: int, terms: Terms, rows: Indices
-) -> None:
-    """MAX. A lane takes the terms of the tap that wins throughout, or else one new term."""
-    zero = spread(0.0)
-    for i in range(len(rows)):
-        row = load_index(rows, i)
-        store_index(terms.cursor, STREAMS, 0)
-        handle = inherit(node, indices, terms, row) if plane != 0 else COLLAPSED
-        inherited = count_of(terms, handle)
-        for first in range(0, node.width, LANES):
-            band, winner = _tap_band(node, indices, memory, plane, row, 0, first), zero
-            for tap in range(1, node.taps):
-                rival = _tap_band(node, indices, memory, plane, row, tap, first)
-                band, keeps, settled = enclose_max(band, rival)
-                winner = where(keeps, winner, where(settled, spread(float(tap)), spread(-1.0)))
-            write_band(
-                memory, plane, node.base + row * node.width + first, band, node.width - first
-            )
-            for term in range(inherited if handle > 0 else 0):
-                part = _winning_part(node, indices, terms, term, first, winner)
-                store(terms.values, place_of(terms, handle, term) + first, part)
-            if handle != COLLAPSED and not all_set(winner >= zero):
-                new = where(winner >= zero, zero, band[2])
-                handle = spawn(node, terms, row, handle, first, new)
-        if plane != 0:
-            handle = total(node, terms, memory, plane, row, handle) if handle > 0 else handle
-            set_handle(node, terms, row, handle)
+def curved_terms(
+    node: Record,
+    indices: Indices,
+    numbers: Floats,
+    memory: Floats,
+    plane: int,
+    terms: Terms,
+    row: int,
+    draft: Draft,
+) -> bool:
+    """Fill an open draft for one of their rows, and write its mid-lines. Was there room?"""
+    values, width, arguments = (
+        terms.values,
+        node.width,
+        (node, indices, numbers, memory, plane, terms),
+    )
+    for tap in range(node.taps):
+        if not include(terms, draft, handle_at(terms, tap_address(node, indices, row, tap))):
+            return False
+    for first in range(0, width, LANES):
+        centre, slope, parabola, rest = _curved(row, first, np.True_, draft, *arguments)
+        write(memory, node.base + row * width + first, centre, width - first)
+        write(memory, node.base + row * width + first + plane, slope, width - first)
+        store(values, draft.place + first, rest)
+        store(values, term_at(draft, 0) + first, load(values, term_at(draft, 0) + first) + parabola)
+    return True
 
 
 @inlined
-def _winning_part(
-    node: Record, indices: Indices, terms: Terms, stream: int, first: int, winner: Lanes
+def _curved(
+    row: int,
+    first: int,
+    has_draft: np.bool,
+    draft: Draft,
+    node: Record,
+    indices: Indices,
+    numbers: Floats,
+    memory: Floats,
+    plane: int,
+    terms: Terms,
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """A vector's centre, slope, own parabola and rest. The taps' terms go to the draft, if any."""
+    kind, taps, scale = node.kind, node.taps, spread(1.0)
+    centre = slope = square = rest = shift = mean_centre = mean_slope = spread(0.0)
+    if kind == Kind.VARIANCE:  # the mean comes first, so that a large one costs no digits
+        for tap in range(taps):
+            x = tap_band(node, indices, memory, plane, row, tap, first)
+            mean_centre, mean_slope = mean_centre + x[0], mean_slope + x[1]
+        scale = scale / spread(float(taps))
+        mean_centre, mean_slope = scale * mean_centre, scale * mean_slope
+    elif kind != Kind.SMOOTH:
+        scale, shift = scale_and_shift(node, numbers, first)
+    place = node, indices, terms, row, first, has_draft, draft
+    for tap in range(0, taps, 2 if kind == Kind.PRODUCT else 1):
+        x = tap_band(node, indices, memory, plane, row, tap, first)
+        if kind == Kind.PRODUCT:
+            y = tap_band(node, indices, memory, plane, row, tap + 1, first)
+            parts = product_parts(x, y)
+            rest = rest + _carry(tap + 1, scale * x[0], y[2], *place)
+        elif kind == Kind.VARIANCE:
+            parts = variance_parts((x[0] - mean_centre, x[1] - mean_slope, x[2]))
+        elif kind == Kind.HARD_SWISH:
+            parts = hard_swish_parts(x, node.low, node.high)
+        else:
+            parts = _smooth(node, terms.scratch, x, min(node.width - first, LANES))
+        centre, slope, square = centre + parts[0], slope + parts[1], square + parts[2]
+        rest = rest + (magnitude(scale) * parts[4] + _carry(tap, scale * parts[3], x[2], *place))
+    parabola = scale * square * spread(0.5)  # τ² = (1 + ε) / 2
+    return scale * centre + shift + parabola, scale * slope, parabola, rest
+
+
+@inlined
+def _carry(
+    tap: int,
+    weight: Lanes,
+    radius: Lanes,
+    node: Record,
+    indices: Indices,
+    terms: Terms,
+    row: int,
+    first: int,
+    has_draft: np.bool,
+    draft: Draft,
 ) -> Lanes:
-    """A term's lanes from `first` on, each from its `winner` among the taps, or 0 if that is −1."""
-    value = spread(0.0)
-    for tap in range(node.taps):
-        at = load_index(terms.streams, stream * node.taps + tap)
-        if at != 0:
-            consecutive = _is_consecutive(node, indices, tap)
-            part = read(terms.values, at + first * consecutive, consecutive)
-            value = where(spread(0.0) >= magnitude(winner - spread(float(tap))), part, value)
-    return value
+    """What a tap's error, of this radius and times this weight, adds to the rest."""
+    if has_draft:
+        consecutive = is_consecutive(node, indices, tap)
+        address = tap_address(node, indices, row, tap) + first * consecutive
+        radius = add_weighted(terms, draft, first, address, consecutive, weight)
+    return magnitude(weight) * radius
+
+
+@inlined
+def _smooth(node: Record, scratch: Floats, x: Band, count: int) -> Parts:
+    """For so many lanes, one at a time."""
+    for i in range(count):
+        parts = smooth_parts(
+            node.function, node.exponent, lane(x[0], i), lane(x[1], i), lane(x[2], i)
+        )
+        for k in range(len(parts)):
+            scratch[k * LANES + i] = parts[k]
+    return (
+        *(load(scratch, 0), load(scratch, LANES), load(scratch, 2 * LANES)),
+        *(load(scratch, 3 * LANES), load(scratch, 4 * LANES)),
+    )
 
 
 @routine
-def rectify(
-    node: Record, at_ceiling: bool, memory: Floats, plane: int, terms: Terms, rows: Indices
-) -> None:
-    """max(y, leak · y), or `at_ceiling` min(y, ceiling) = −max(−y, −ceiling), in place.
-
-    A lane that switches gives up its terms for one new one.
-    """
-    zero, leak = spread(0.0), spread(0.0 if at_ceiling else node.leak)
-    sign, floor = spread(-1.0 if at_ceiling else 1.0), spread(-node.ceiling if at_ceiling else 0.0)
-    for i in range(len(rows)):
-        row = load_index(rows, i)
-        before = handle = handle_of(node, terms, row) if plane != 0 else COLLAPSED
-        for first in range(0, node.width, LANES):
-            at = node.base + row * node.width + first
-            band = read_band(memory, plane, at, node.width > 1)
-            rival = (leak * band[0] + floor, leak * band[1], magnitude(leak) * band[2])
-            band, passes, settled = enclose_max((sign * band[0], sign * band[1], band[2]), rival)
-            band = sign * band[0], sign * band[1], band[2]
-            write_band(memory, plane, at, band, node.width - first)
-            factor = where(passes, spread(1.0), where(settled, leak, zero))
-            for term in range(count_of(terms, handle)):
-                place = place_of(terms, handle, term) + first
-                store(terms.values, place, factor * load(terms.values, place))
-            if handle != COLLAPSED and not all_set(settled):
-                handle = spawn(node, terms, row, handle, first, where(settled, zero, band[2]))
-        if handle > 0:
-            handle = total(node, terms, memory, plane, row, handle)
-        if handle != before:
-            set_handle(node, terms, row, handle)
-
-
-@routine
-def variance(
-    node: Record, indices: Indices, memory: Floats, plane: int, terms: Terms, rows: Indices
-) -> None:
-    """VARIANCE. The mean comes first, so that a large one costs no digits."""
-    zero, share = spread(0.0), spread(1.0) / spread(float(node.taps))
+def maximum(node: Record, indices: Indices, memory: Floats, plane: int, rows: Indices) -> None:
+    """MAX."""
     for i in range(len(rows)):
         row = load_index(rows, i)
         for first in range(0, node.width, LANES):
-            mean_centre = mean_slope = zero
-            for tap in range(node.taps):
-                band = _tap_band(node, indices, memory, plane, row, tap, first)
-                mean_centre, mean_slope = mean_centre + band[0], mean_slope + band[1]
-            mean_centre, mean_slope = share * mean_centre, share * mean_slope
-            centre = slope = square = radius = zero
-            for tap in range(node.taps):
-                band = _tap_band(node, indices, memory, plane, row, tap, first)
-                parts = variance_parts((band[0] - mean_centre, band[1] - mean_slope, band[2]))
-                centre, slope = centre + parts[0], slope + parts[1]
-                square, radius = square + parts[2], radius + parts[3]
-            result = enclose_parabola(share * centre, share * slope, share * square, share * radius)
+            band, _ = largest_band(node, indices, memory, plane, row, first)
             write_band(
-                memory, plane, node.base + row * node.width + first, result, node.width - first
+                memory, plane, node.base + row * node.width + first, band, node.width - first
             )
-        if plane != 0:
-            set_handle(node, terms, row, COLLAPSED)
-
-
-@routine
-def smooth(
-    node: Record, indices: Indices, memory: Floats, plane: int, terms: Terms, rows: Indices
-) -> None:
-    """SMOOTH, one value at a time."""
-    step = 1 if _is_consecutive(node, indices, 0) else 0
-    for row in rows:
-        for i in range(node.width):
-            source, at = indices[node.table + row] + i * step, node.base + row * node.width + i
-            slope = memory[source + plane] if plane != 0 else 0.0
-            radius = memory[source + 2 * plane] if plane != 0 else 0.0
-            band = enclose_smooth(node.function, node.exponent, memory[source], slope, radius)
-            memory[at] = band[0]
-            if plane != 0:
-                memory[at + plane], memory[at + 2 * plane] = band[1], band[2]
-                store_index(terms.handles, at, COLLAPSED)
 
 
 @routine
@@ -225,7 +181,6 @@ def fill_input(
     half_width: float,
     memory: Floats,
     plane: int,
-    terms: Terms,
     rows: Indices,
 ) -> None:
     """INPUT: the pixels are exactly linear in τ."""
@@ -235,4 +190,3 @@ def fill_input(
             if plane != 0:
                 memory[node.base + i + plane] = line[1, i] * half_width
                 memory[node.base + i + 2 * plane] = 0.0
-                store_index(terms.handles, node.base + i, EXACT)

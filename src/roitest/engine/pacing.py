@@ -1,10 +1,12 @@
-"""Chooses between strides on bands and steps on curves, by what each has lately achieved.
+"""Chooses between strides and steps, and the strides' grid, by what passes have lately achieved.
 
 Work is counted in multiply-adds, not in seconds, so that a search always takes the same course.
 """
 
 import math
 from dataclasses import dataclass
+
+from roitest.engine.terms import FINEST_GRID
 
 WORK_PER_SECOND = 3e10
 """Roughly, on one core."""
@@ -19,6 +21,23 @@ BRISK_STRIDE = 4e-3
 MEMORY = 0.8
 # The pace says little before so many rounds.
 LEAST_ROUNDS = 5
+
+COARSEST_GRID, FIRST_GRID = 32, 64
+# A finer grid gives longer strides but dearer ones. Effort is best within these.
+LEAST_EFFORT, USUAL_EFFORT, MOST_EFFORT = 3.5, 5.0, 6.5
+
+
+class GridChooser:
+    def __init__(self) -> None:
+        self.grid, self._effort = FIRST_GRID, USUAL_EFFORT
+
+    def record(self, effort: float) -> None:
+        """A stride took so many times the work of its planes."""
+        self._effort = 0.7 * self._effort + 0.3 * effort
+        if self._effort > MOST_EFFORT and self.grid > COARSEST_GRID:
+            self.grid, self._effort = self.grid // 2, USUAL_EFFORT
+        elif self._effort < LEAST_EFFORT and self.grid < FINEST_GRID:
+            self.grid, self._effort = self.grid * 2, USUAL_EFFORT
 
 
 @dataclass(slots=True)

@@ -10,15 +10,16 @@ import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import NODE
+from roitest.engine.allocation import first_fit, last_readers, whole_vectors
 from roitest.engine.curves import CURVE_PLANES, MOST_TRAILS
 from roitest.engine.kernels import relocate_table
 from roitest.engine.lanes import LANES
+from roitest.engine.term_plan import plan_terms
 from roitest.errors import LimitError
 from roitest.graph.nodes import BYTES_PER_VALUE, PLANES, ZERO, Graph, Kind, Node
 from roitest.graph.tensor import Tensor
 from roitest.limits import MAX_UNITS, require_engine_memory
 
-_CARRY_TERMS = (Kind.LINEAR, Kind.SUM, Kind.MAX)
 _CURVED = (Kind.PRODUCT, Kind.SMOOTH, Kind.VARIANCE, Kind.HARD_SWISH)
 
 
@@ -40,8 +41,16 @@ class Program:
         graph = outputs.graph
         needed = graph.ancestors(outputs.address)
         kept = graph.owners(outputs.address)
-        bases, self.plane = _allocate(graph, needed, kept)
         computed = [number for number in needed if graph.nodes[number].kind != Kind.CONSTANT]
+        places = {number: place for place, number in enumerate(computed)}
+        sources = [[places[n] for n in graph.sources(number) if n in places] for number in computed]
+        self.last_readers = last_readers(sources, [places[n] for n in kept if n in places])
+        bases, first_free = _place_constants(graph, needed)
+        sizes = [whole_vectors(graph.nodes[number].size) + LANES for number in computed]
+        starts, end = first_fit(sizes, self.last_readers)
+        bases |= {number: first_free + at for number, at in zip(computed, starts, strict=True)}
+        # Planes a whole number of pages apart would compete for the same cache sets.
+        self.plane = ((first_free + end) // 512 + 1) * 512 + 21 * LANES
         tables = sum(graph.nodes[number].table.nbytes for number in computed)
         self._bytes = BYTES_PER_VALUE * self.plane + 2 * tables
         require_engine_memory(self._bytes)
@@ -55,11 +64,9 @@ class Program:
         self.is_piecewise_linear = not any(graph.nodes[number].kind in _CURVED for number in needed)
         self.nodes = np.zeros(len(computed), NODE)
         indices, numbers = _Pool(np.int32), _Pool(np.float64)
-        places = {number: place for place, number in enumerate(computed)}
-        for record, number in zip(self.nodes, computed, strict=True):
+        for record, number, read in zip(self.nodes, computed, sources, strict=True):
             node = graph.nodes[number]
-            sources = [places[source] for source in graph.sources(number) if source in places]
-            record["sources"], record["source_count"] = indices.add(np.array(sources)), len(sources)
+            record["sources"], record["source_count"] = indices.add(np.array(read)), len(read)
             record["is_output"] = number in kept
             record["base"] = bases[number]
             record["table"] = indices.reserve(node.table.size)
@@ -68,8 +75,9 @@ class Program:
                 record[name] = value
         self.indices, self.numbers = indices.pack(), numbers.pack()
         for record, number in zip(self.nodes, computed, strict=True):
-            within_rows = _write_table(graph, number, bases, self.indices[record["table"] :])
-            record["carries_terms"] = within_rows and graph.nodes[number].kind in _CARRY_TERMS
+            table = self.indices[record["table"] :]
+            record["carries_terms"] = _write_table(graph, number, bases, table)
+        self.term_room = plan_terms(self.nodes, sources, self.last_readers)
         bends = (self.nodes["leak"] != 1) | (self.nodes["kind"] == Kind.MAX)
         self.nonlinear_nodes = int(np.count_nonzero(bends | (self.nodes["is_curved"] != 0)))
         self.total_rows = int(self.nodes["rows"].sum())
@@ -101,10 +109,6 @@ def aligned_zeros(size: int, dtype: type) -> Array:
     return padded[start : start + size]
 
 
-def _whole_vectors(size: int) -> int:
-    return -(-size // LANES) * LANES
-
-
 class _Pool:
     """Many arrays laid end to end."""
 
@@ -115,7 +119,7 @@ class _Pool:
 
     def reserve(self, size: int) -> int:
         start = self._size
-        self._size += _whole_vectors(size)
+        self._size += whole_vectors(size)
         return start
 
     def add(self, array: Array) -> int:
@@ -141,7 +145,7 @@ def _write_table(graph: Graph, number: int, bases: dict[int, int], out: Indices)
 
 
 def _describe(node: Node, numbers: _Pool) -> dict[str, float]:
-    taps, depth, vectors = len(node.runs), int(node.runs.sum()), _whole_vectors(node.width)
+    taps, depth, vectors = len(node.runs), int(node.runs.sum()), whole_vectors(node.width)
     fields: dict[str, float] = {
         "kind": node.kind,
         "is_curved": node.kind in _CURVED,
@@ -199,29 +203,12 @@ def _strides(array: Floats) -> list[int]:
     ]
 
 
-def _allocate(graph: Graph, needed: list[int], kept: list[int]) -> tuple[dict[int, int], int]:
-    """Give each node a place, reusing that of nodes whose last reader has run."""
-    last_reader = {source: number for number in needed for source in graph.sources(number)}
-    last_reader |= dict.fromkeys(kept, len(graph.nodes))
+def _place_constants(graph: Graph, needed: list[int]) -> tuple[dict[int, int], int]:
+    """Where each starts, and where they end."""
     # `ZERO` must read as zero along the longest run.
-    end = _whole_vectors(max((int(graph.nodes[n].runs.max(initial=1)) for n in needed), default=1))
-    end += LANES
-    bases = {}
+    end = whole_vectors(max((int(graph.nodes[n].runs.max(initial=1)) for n in needed), default=1))
+    bases, end = {}, end + LANES
     for number in needed:
         if graph.nodes[number].kind == Kind.CONSTANT:
-            bases[number], end = end, end + _whole_vectors(graph.nodes[number].size)
-    first_free = end
-    live: list[tuple[int, int, int]] = []
-    for number in needed:
-        if number in bases:
-            continue
-        live = sorted(place for place in live if last_reader[place[2]] >= number)
-        start, size = first_free, _whole_vectors(graph.nodes[number].size) + LANES
-        for taken_from, taken_to, _ in live:
-            if start + size <= taken_from:
-                break
-            start = taken_to
-        bases[number], end = start, max(end, start + size)
-        live.append((start, start + size, number))
-    # Planes a whole number of pages apart would compete for the same cache sets.
-    return bases, (end // 512 + 1) * 512 + 21 * LANES
+            bases[number], end = end, end + whole_vectors(graph.nodes[number].size)
+    return bases, end

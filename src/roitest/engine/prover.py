@@ -17,8 +17,10 @@ from roitest.arrays import Array, Bools, Floats, Indices, Interval
 from roitest.caching import RecentItems
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.jit import announcing, kernel
+from roitest.engine.pacing import GridChooser
 from roitest.engine.program import Cone
 from roitest.engine.walker import Walker
+from roitest.graph.nodes import PLANES
 
 # Strides below this share of the position are lost in rounding.
 RESOLUTION = 1e-13
@@ -26,6 +28,8 @@ RESOLUTION = 1e-13
 PASS_OVERHEAD = 100_000
 # Besides the region, a survey looks at this many of the other pixels nearest to zero.
 WATCHED_OTHERS = 48
+# A pass over all the conditions takes a grid that is so many times coarser.
+ROUGHNESS = 4
 
 
 class Conditions(NamedTuple):
@@ -80,6 +84,7 @@ class Prover:
         self.evaluator = evaluator
         self.origin = origin
         self.passes = 0
+        self._grids = GridChooser()
         self._singles = RecentItems(capacity=4)
         self._required = required = conditions.required
         self._margins = conditions.observed
@@ -101,7 +106,15 @@ class Prover:
         return self._singles.get(member, lambda: self.group(np.array([member], np.int32)))
 
     def prove(self, group: Group, low: float, high: float) -> Report:
-        self.evaluator.run(group.cone, (low + high) / 2 - self.origin, (high - low) / 2)
+        evaluator, before = self.evaluator, self.evaluator.work
+        # Of all the conditions, most hold by a wide margin, and the others will be tried again.
+        is_rough = group is self.everything
+        evaluator.grid = self._grids.grid // ROUGHNESS if is_rough else self._grids.grid
+        evaluator.run(group.cone, (low + high) / 2 - self.origin, (high - low) / 2)
+        if not is_rough:
+            self._grids.record(
+                (evaluator.work - before) / (PLANES * group.cone.cost + PASS_OVERHEAD)
+            )
         return self._report(group, low, high)
 
     def step(self, start: float, limit: float, allowance: float) -> tuple[Interval, Report]:

@@ -5,7 +5,7 @@ Over a stretch of the line, parametrised by τ in [−1, 1], a value is enclosed
 the value is exactly linear there. A NaN anywhere means that nothing is known.
 
 Below, a band's *mid-line* is m(τ) = centre + slope · τ, its *error* is e = value − m, so that
-|e| ≤ radius, and its *reach* is |centre| + |slope|, so that |m| ≤ reach.
+|e| ≤ radius.
 """
 
 import math
@@ -16,6 +16,11 @@ from roitest.engine.lanes import Flags, Lanes, all_set, larger, magnitude, sprea
 from roitest.graph.nodes import Smooth
 
 Band: TypeAlias = tuple[Lanes, Lanes, Lanes]
+Parts: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
+"""(constant, linear, square, weight, remainder): a curved function f of a band, such that
+
+    |f − constant − linear · τ − square · τ² − weight · e| ≤ remainder.
+"""
 
 
 @inlined
@@ -63,44 +68,50 @@ def enclose_max(p: Band, q: Band) -> tuple[Band, Flags, Flags]:
 
 
 @inlined
-def product_parts(p: Band, q: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """p · q as a polynomial in τ (constant, linear and square parts) and a radius around it.
+def product_parts(p: Band, q: Band) -> Parts:
+    """p · q − p.centre · q.e, which leaves q's error to the caller as it does p's.
 
-    The polynomial is the product of the mid-lines, and
+    The polynomial is the product of the mid-lines, and the remainder bounds
 
-        |p · q − p.m · q.m| ≤ p.radius · (q.reach + q.radius) + q.radius · p.reach.
+        p.slope · τ · q.e + q.slope · τ · p.e + p.e · q.e.
     """
     p_centre, p_slope, p_radius = p
     q_centre, q_slope, q_radius = q
-    p_reach = magnitude(p_centre) + magnitude(p_slope)
-    q_reach = magnitude(q_centre) + magnitude(q_slope)
     return (
         p_centre * q_centre,
         p_centre * q_slope + p_slope * q_centre,
         p_slope * q_slope,
-        p_radius * (q_reach + q_radius) + q_radius * p_reach,
+        q_centre,
+        p_radius * (magnitude(q_slope) + q_radius) + q_radius * magnitude(p_slope),
     )
 
 
 @inlined
-def hard_swish_parts(x: Band, low: float, high: float) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """As for a product, of x and clip(x, low, high) − low = −max(−max(x − low, 0), low − high)."""
+def hard_swish_parts(x: Band, low: float, high: float) -> Parts:
+    """x times the gate clip(x, low, high) − low = −max(−max(x − low, 0), low − high).
+
+    Where x stays between the knots, the gate's error is x's own.
+    """
     zero = spread(0.0)
-    centre, slope, radius = enclose_max((x[0] - spread(low), x[1], x[2]), (zero, zero, zero))[0]
-    negated = zero - centre, zero - slope, radius
-    centre, slope, radius = enclose_max(negated, (spread(low - high), zero, zero))[0]
-    return product_parts(x, (zero - centre, zero - slope, radius))
+    gate, is_on, _ = enclose_max((x[0] - spread(low), x[1], x[2]), (zero, zero, zero))
+    negated = zero - gate[0], zero - gate[1], gate[2]
+    (centre, slope, radius), is_short, _ = enclose_max(negated, (spread(low - high), zero, zero))
+    constant, linear, square, weight, remainder = product_parts(
+        x, (zero - centre, zero - slope, radius)
+    )
+    weight = where(is_on & is_short, weight + x[0], weight)
+    remainder = where(is_on & is_short, remainder, remainder + magnitude(x[0]) * radius)
+    return constant, linear, square, weight, remainder
 
 
 @inlined
-def variance_parts(deviation: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """One value's share of a variance, as for a product: the variance is the mean of these.
+def variance_parts(deviation: Band) -> Parts:
+    """One value's share of a variance, which is the mean of these.
 
     `deviation` is the value's band less the mean of all the mid-lines; its radius is the value's
     own. Such mid-lines have a mean of zero, so
 
-        variance = mean(m²) + 2 · mean(m · e) + var(e),
-        |mean(m · e)| ≤ mean(reach · radius),  0 ≤ var(e) ≤ mean(radius²).
+        variance = mean(m²) + 2 · mean(m · e) + var(e),  with  0 ≤ var(e) ≤ mean(radius²).
 
     Squaring value − mean as a product would count the mean's radius as well.
     """
@@ -110,15 +121,9 @@ def variance_parts(deviation: Band) -> tuple[Lanes, Lanes, Lanes, Lanes]:
         centre * centre + half_of_most,
         two * centre * slope,
         slope * slope,
-        two * (magnitude(centre) + magnitude(slope)) * radius + half_of_most,
+        two * centre,
+        two * magnitude(slope) * radius + half_of_most,
     )
-
-
-@inlined
-def enclose_parabola(constant: Lanes, linear: Lanes, square: Lanes, radius: Lanes) -> Band:
-    """A band around constant + linear · τ + square · τ² ± radius, from |τ² − ½| ≤ ½."""
-    half = square * spread(0.5)
-    return constant + half, linear, radius + magnitude(half)
 
 
 @routine
@@ -175,16 +180,20 @@ def _sharpest_bend(function: int) -> float:
 
 
 @routine
-def enclose_smooth(
+def smooth_parts(
     function: int, exponent: float, centre: float, slope: float, radius: float
-) -> tuple[float, float, float]:
-    """A band around f(x): the chord over x's range, widened by what f's curvature allows.
+) -> tuple[float, float, float, float, float]:
+    """`Parts` for one value: the chord of f over x's range, and what f's curvature allows.
 
-    With x in [low, high], of half-length h, and least ≤ f″ ≤ most there (least ≤ 0 ≤ most),
+    With x = centre + u, |u| ≤ h, and least ≤ f″ ≤ most there,
 
-        −most · h² / 2  ≤  f(x) − chord(x)  ≤  −least · h² / 2.
+        f(x) − chord(x) = −f″(ξ) · (h² − u²) / 2  for some ξ in the range.
 
-    Where that is wider, or f″ has no bound, f(x) lies between f(low) and f(high).
+    Where f″ hardly varies, that is a parabola in τ, since
+
+        |u² − slope² · τ² − radius² / 2| ≤ 2 · |slope| · radius + radius² / 2.
+
+    Where the chord is of no use, or f″ has no bound, f(x) lies between f(low) and f(high).
 
     Args:
         function: A member of `Smooth`.
@@ -193,25 +202,29 @@ def enclose_smooth(
     """
     half = abs(slope) + radius
     if half == 0:
-        return smooth_value(function, exponent, centre), 0.0, 0.0
+        return smooth_value(function, exponent, centre), 0.0, 0.0, 0.0, 0.0
     low, high = centre - half, centre + half
     at_low, at_high = smooth_value(function, exponent, low), smooth_value(function, exponent, high)
     spans_pole = function == Smooth.POWER and exponent < 0 and low <= 0 <= high
     if spans_pole or not math.isfinite(at_low + at_high + half):
-        return math.nan, math.nan, math.nan
+        return math.nan, math.nan, 0.0, 0.0, math.nan
     middle, rise = (at_low + at_high) / 2, (at_high - at_low) / 2
 
     bend_low = _second_derivative(function, exponent, low, at_low)
     bend_high = _second_derivative(function, exponent, high, at_high)
-    least, most = min(bend_low, bend_high, 0.0), max(bend_low, bend_high, 0.0)
+    least, most = min(bend_low, bend_high), max(bend_low, bend_high)
     sharpest = _sharpest_bend(function)
     for x in (-sharpest, sharpest):
         if low < x < high:
             bend = _second_derivative(function, exponent, x, smooth_value(function, exponent, x))
             least, most = min(least, bend), max(most, bend)
-    # f − chord = −f″(ξ) · (x − low) · (high − x) / 2 for some ξ in the range.
-    sag = half * half / 4
-    width = abs(rise) * radius / half + (most - least) * sag
-    if width < abs(rise) and math.isfinite(bend_low + bend_high):
-        return middle - (most + least) * sag, rise * slope / half, width
-    return middle, 0.0, abs(rise)  # f is monotone, so its two ends enclose it
+    weight, sag, bend = rise / half, half * half / 4, (most + least) / 2
+    around_line = (max(most, 0.0) - min(least, 0.0)) * sag
+    if not (abs(weight) * radius + around_line < abs(rise) and math.isfinite(bend_low + bend_high)):
+        return middle, 0.0, 0.0, 0.0, abs(rise)  # f is monotone, so its two ends enclose it
+    around_parabola = (most - least) * sag + abs(bend) * (abs(slope) + radius / 4) * radius
+    if around_parabola < around_line / 2:
+        constant = middle - bend * (2 * sag - radius * radius / 4)
+        return constant, weight * slope, bend * slope * slope / 2, weight, around_parabola
+    constant = middle - (max(most, 0.0) + min(least, 0.0)) * sag
+    return constant, weight * slope, 0.0, weight, around_line

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Floats, Indices
+from roitest.arrays import Floats
 from roitest.engine.access import Record
 from roitest.engine.curve_kernels import SCRATCH, evaluate_curves, restore_curves
 from roitest.engine.curves import CURVE_PLANES, MOST_DEGREE, MOST_TRAILS
@@ -150,10 +150,7 @@ def _find_waists(program: Program) -> dict[int, list[tuple[int, slice]]]:
     """The narrowest, with the nodes live at each and their places. Together they fit a plane."""
     nodes, count = program.nodes, len(program.nodes)
     sizes, numbers = nodes["rows"] * nodes["width"], np.arange(count)
-    last_reader: Indices = np.zeros(count, int)
-    for number, node in enumerate(nodes):
-        last_reader[program.indices[node["sources"] :][: node["source_count"]]] = number
-    last_reader[nodes["is_output"] != 0] = count
+    last_reader = np.array(program.last_readers)
     changes = np.concatenate([[0], sizes])
     np.subtract.at(changes, np.minimum(last_reader, count - 1) + 1, sizes)
     live = np.cumsum(changes)

@@ -1,56 +1,83 @@
-"""The working memory of one test."""
+"""The working memory of one test. Pages of it that are never touched cost nothing."""
 
 from functools import cached_property
 
 import numpy as np
 
 from roitest.arrays import Array, Indices
-from roitest.engine.kernels import new_row_lists
+from roitest.engine import terms
+from roitest.engine.access import TILE
+from roitest.engine.allocation import whole_vectors
 from roitest.engine.lanes import LANES
 from roitest.engine.program import Program, aligned_zeros
-from roitest.engine.terms import ENTRY_SIZE, FEW_TERMS, MOST_STREAMS, MOST_TERMS
-from roitest.graph.nodes import PLANES
+from roitest.engine.snapping import SCRATCH
+from roitest.graph.nodes import PLANES, Kind
+from roitest.limits import MAX_UNITS
 
-# Once these are used up, rows are collapsed. Pages that are never touched cost nothing.
-MOST_TERM_VALUES = 2**24
-MOST_ENTRIES = 2**18
-MOST_STREAM_TAPS = 2**20
+# For each thread and pass. Past these, rows are collapsed and crossings get no kinks.
+MOST_ENTRIES = 2**22
+MOST_KINKS = 2**18
 
 
 class Workspace:
     """Several threads can work on one pass, each with its own share of the room for terms."""
 
     def __init__(self, program: Program, threads: int) -> None:
+        nodes, plane, room = program.nodes, program.plane, program.term_room
         self.threads = threads
-        self._sizes = program.plane, program.total_rows, len(program.nodes)
-        self.memory = aligned_zeros(PLANES * program.plane, np.float64)
+        self._sizes = plane, program.total_rows, len(nodes)
+        if plane + threads * room > MAX_UNITS:  # terms have 32-bit addresses too
+            room = slots = 0
+        else:
+            slots = min(int(nodes["term_room"].sum()), MOST_ENTRIES)
+        self.memory = aligned_zeros(PLANES * plane + threads * room + LANES, np.float64)
+        """The planes, and after them the terms."""
         for base, constants in program.constants:
             self.memory[base : base + len(constants)] = constants
 
-        nodes = program.nodes
-        vectors = int(nodes["rows"] @ -(-nodes["width"] // LANES))
-        slots = min(2 * program.total_rows, MOST_ENTRIES) * ENTRY_SIZE
-        room = min(MOST_TERMS * vectors * LANES, MOST_TERM_VALUES)
-        zeros = (int(nodes["depth"].max(initial=0)) // LANES + 2) * LANES
-        handles = np.zeros(program.plane, np.int32)
-        entries = np.zeros(1 + threads * slots, np.int32)
-        values = aligned_zeros(zeros + threads * room + LANES, np.float64)
-        starts = [(1 + i * slots, zeros + i * room) for i in range(threads)]
-        self._empty = {
-            limit: np.array([(a, a + slots, b, b + room, 0, limit) for a, b in starts], np.int32)
-            for limit in (FEW_TERMS, MOST_TERMS)
-        }
-        self._cursors = np.zeros((threads, 32), np.int32)[:, :6]  # on separate cache lines
-        streams = min(MOST_STREAMS * int(nodes["taps"].max(initial=0)), MOST_STREAM_TAPS)
-        self.term_arrays = [
-            (handles, entries, values, cursor, np.empty(streams, np.int32))
-            for cursor in self._cursors
-        ]
-        self.row_lists = [new_row_lists() for _ in range(threads)]
+        names, first_entry = min(4 * plane, MOST_KINKS), len(terms.FIRST_ENTRIES)
+        handles, entries = (
+            np.zeros(plane, np.int32),
+            np.zeros(first_entry + threads * slots, np.int32),
+        )
+        entries[:first_entry] = terms.FIRST_ENTRIES
+        kinks = np.zeros((terms.FINEST_GRID + threads * names, 2))
+        grid = np.linspace(-1, 1, terms.FINEST_GRID + 1)[1:-1]
+        kinks[1 : terms.FINEST_GRID] = np.stack([grid, 4 / (1 - grid**2)], axis=1)
 
-    def forget_terms(self, limit: int) -> None:
-        """The next pass keeps up to `limit` terms for each row."""
-        self._cursors[...] = self._empty[limit]
+        # Each thread's cursor lies on cache lines of its own.
+        self._cursors, self._empty = np.zeros((2, threads, 32), np.int32)
+        for i, cursor in enumerate(self._empty):
+            entry, name = first_entry + i * slots, terms.FINEST_GRID + i * names
+            cursor[: terms.GRID] = entry, entry + slots, name, name + names, plane + i * room
+            cursor[terms.NODE] = -1
+        self._targets = [np.zeros(len(kinks), np.int64) for _ in range(threads)]
+        self.term_arrays = [
+            (
+                *(handles, entries, kinks.ravel(), cursor, targets),
+                *(np.empty(2 * terms.MOST_SORTED, np.int32), aligned_zeros(SCRATCH, np.float64)),
+            )
+            for cursor, targets in zip(self._cursors, self._targets, strict=True)
+        ]
+        """For each thread, the fields of its `Terms` but `values`."""
+        linear = nodes[nodes["kind"] == Kind.LINEAR]
+        taps, width = (int(linear[field].max(initial=0)) for field in ("taps", "width"))
+        self.tiles = [
+            (
+                np.arange((3 + 2 * taps) * TILE, dtype=np.int32),
+                aligned_zeros(2 * TILE * whole_vectors(width), np.float64),
+            )
+            for _ in range(threads)
+        ]
+        """For each thread, what `rows.finish_rows` lists and computes for a whole tile."""
+
+    def forget_terms(self, grid: int) -> None:
+        """The next pass snaps its terms to no finer a grid than this."""
+        self._empty[:, terms.GRID] = grid
+        self._cursors[...] = self._empty
+        for targets in self._targets:
+            if targets[terms.PARABOLA] > terms.LAST_SERIAL:
+                targets[:] = 0
 
     @cached_property
     def cone_scratch(self) -> tuple[Array, Indices, Indices]:

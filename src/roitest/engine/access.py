@@ -24,7 +24,7 @@ from roitest.engine.rules import Band
 
 _OFFSETS = "base table runs weights magnitudes bias sources term_base"
 _STRIDES = "weights_row weights_tap weights_lane bias_row bias_lane"
-_COUNTS = "kind rows width taps depth function cost source_count term_room grid"
+_COUNTS = "kind rows width taps depth function cost source_count term_room halvings"
 _FLAGS = "carries_terms follows_curve is_curved is_output is_regular"
 NODE = np.dtype(
     [(name, np.int64) for name in f"{_OFFSETS} {_STRIDES} {_COUNTS} {_FLAGS}".split()]

@@ -24,7 +24,7 @@ LEAST_ROUNDS = 5
 
 COARSEST_GRID, FIRST_GRID = 32, 64
 # A finer grid gives longer strides but dearer ones. Effort is best within these.
-LEAST_EFFORT, USUAL_EFFORT, MOST_EFFORT = 3.5, 5.0, 6.5
+LEAST_EFFORT, USUAL_EFFORT, MOST_EFFORT = 2.5, 5.0, 8.0
 
 
 class GridChooser:

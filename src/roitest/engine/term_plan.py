@@ -13,12 +13,13 @@ from roitest.graph.nodes import Kind
 
 # Values of terms for all the nodes that are live at once. Past that, rows are collapsed.
 MOST_TERM_VALUES = 2**25
-# A node's grid is its widening to this power, over this many.
-GRID_POWER, GRID_DIVISOR = 0.7, 2.5
+# A node gets the pass's full grid if later layers widen its rest so many times. Below that, its
+# grid falls with this power of the widening.
+FULL_WIDENING, GRID_POWER = 3000.0, 0.7
 # A node is *shared* if it feeds so many times more rows than it has, as a channel's mean does.
 SHARED = 16
-# Each term of a shared node becomes one of every row that it feeds.
-SHARED_GRID = 16
+# Each term of a shared node becomes one of every row that it feeds, so its grid is coarser.
+SHARED_HALVINGS = 2
 
 
 def plan_terms(nodes: Array, sources: Sequence[Sequence[int]], readers: Sequence[int]) -> int:
@@ -31,9 +32,11 @@ def plan_terms(nodes: Array, sources: Sequence[Sequence[int]], readers: Sequence
     follows_curve = nodes["is_curved"].tolist()
     for number, read in enumerate(sources):
         follows_curve[number] |= any(follows_curve[source] for source in read)
-    nodes["follows_curve"], nodes["grid"] = follows_curve, _grids(nodes, sources)
+    nodes["follows_curve"], nodes["halvings"] = follows_curve, _halvings(nodes, sources)
     # A row keeps up to two grids' worth of terms, and a draft has those of all its taps.
-    counts = nodes["rows"] * (2 * nodes["grid"] + 2) + np.minimum(64 * nodes["taps"], 4096)
+    counts = nodes["rows"] * (2 * (FINEST_GRID >> nodes["halvings"]) + 2) + np.minimum(
+        64 * nodes["taps"], 4096
+    )
     rooms, most = counts * -(-nodes["width"] // LANES) * LANES, MOST_TERM_VALUES // 4
     while True:
         nodes["term_room"] = np.minimum(rooms, most // LANES * LANES)
@@ -43,21 +46,24 @@ def plan_terms(nodes: Array, sources: Sequence[Sequence[int]], readers: Sequence
         most //= 2
 
 
-def _grids(nodes: Array, sources: Sequence[Sequence[int]]) -> list[int]:
-    """The more the later layers widen a node's rest, the finer its grid may be."""
-    kinds, rows, depths = (nodes[field].tolist() for field in ("kind", "rows", "depth"))
-    widening, rows_fed, grids = [1.0] * len(nodes), list(rows), [1] * len(nodes)
+def _halvings(nodes: Array, sources: Sequence[Sequence[int]]) -> list[int]:
+    """Of the pass's grid, for each node. The less that its rest will be widened, the more."""
+    kinds, rows = nodes["kind"].tolist(), nodes["rows"].tolist()
+    summands = np.where(nodes["kind"] == Kind.LINEAR, nodes["depth"], nodes["taps"]).tolist()
+    widening, rows_fed, halvings = [1.0] * len(nodes), list(rows), [0] * len(nodes)
     has_curves = nodes["is_curved"].any()
     for number in reversed(range(len(nodes))):
         is_shared = rows_fed[number] > SHARED * rows[number]
-        finest = SHARED_GRID if is_shared and has_curves else FINEST_GRID
-        wanted = min(max(widening[number] ** GRID_POWER / GRID_DIVISOR, 1.0), finest)
-        grids[number] = 2 ** int(math.log2(wanted))
+        least = SHARED_HALVINGS if is_shared and has_curves else 0
+        halvings[number] = max(
+            math.ceil(GRID_POWER * math.log2(FULL_WIDENING / widening[number])), least
+        )
         # Signed terms mostly cancel in a sum, so a rest outgrows them by about its length's root.
-        own = 0.4 * math.sqrt(min(depths[number], 150)) if kinds[number] == Kind.LINEAR else 1.0
+        is_sum = kinds[number] in (Kind.LINEAR, Kind.SUM)
+        own = max(0.4 * math.sqrt(min(summands[number], 150)), 1.0) if is_sum else 1.0
         for source in sources[number]:
-            widening[source] = min(max(widening[source], widening[number] * max(own, 1.0)), 1e9)
+            widening[source] = min(max(widening[source], widening[number] * own), FULL_WIDENING)
             rows_fed[source] = max(
                 rows_fed[source], rows_fed[number] if is_shared else rows[number]
             )
-    return grids
+    return halvings

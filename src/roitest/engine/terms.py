@@ -155,7 +155,7 @@ def begin_node(node: Record, number: int, terms: Terms) -> None:
 @inlined
 def finest_grid(node: Record, terms: Terms) -> int:
     """For this node in this pass. A row with more terms than that is snapped to it."""
-    return int(min(node.grid, load_index(terms.cursor, GRID)))
+    return int(max(load_index(terms.cursor, GRID) >> node.halvings, 1))
 
 
 @inlined

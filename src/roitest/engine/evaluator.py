@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.cores import allowed_threads
 from roitest.engine.kernels import evaluate, trace_cone
+from roitest.engine.lanes import LANES
 from roitest.engine.pacing import FIRST_GRID
 from roitest.engine.program import Cone, Program
-from roitest.engine.weights import BLOCK
+from roitest.engine.sharing import WORK, abandon, new_progress
 from roitest.engine.workspace import Workspace
 from roitest.graph.nodes import PLANES
 
 # Multiply-adds between two returns to Python, where Ctrl-C and the time limit are noticed.
 SLICE_COST = 60_000_000
-# Less work than this is not worth handing to another thread.
-SHARE_COST = 400_000
+# A cheaper pass is not worth waking another thread for.
+SHARE_COST = 1_000_000
 # Working memory is kept for the next test if its planes are small, and the work left few terms.
 KEPT_BYTES, KEPT_WORK = 64_000_000, 20_000_000_000
 
@@ -29,7 +31,8 @@ class Evaluator:
 
     def __init__(self, program: Program, image: Floats) -> None:
         self.program = program
-        self.line = np.zeros((2, image.size))
+        # Kernels read whole vectors, so there is a spare one after it.
+        self.line = np.zeros(2 * image.size + LANES)[:-LANES].reshape(2, -1)
         self.line[0] = image
         self.checkpoint: Callable[[], None] = lambda: None
         """Called between slices of work; it may raise to end the pass."""
@@ -37,7 +40,7 @@ class Evaluator:
         """Roughly, the multiply-adds of all passes so far."""
         self.grid = FIRST_GRID
         """The finest to which a pass snaps its terms: a power of two."""
-        threads = allowed_threads() if program.everything.cost > 40 * SHARE_COST else 1
+        threads = allowed_threads() if program.everything.cost > 16 * SHARE_COST else 1
         self._workspace = _workspace_for(program, threads)
         self._helpers = ThreadPoolExecutor(threads - 1) if threads > 1 else None
         self.memory = self._workspace.memory[: PLANES * program.plane]
@@ -63,34 +66,66 @@ class Evaluator:
 
     def run(self, cone: Cone, centre: float, half_width: float | None = None) -> None:
         """Leave in memory the cone's bands over a stretch or, without a width, its values."""
-        program, workspace = self.program, self._workspace
-        workspace.forget_terms(self.grid)
-        term_work = [0] * workspace.threads
+        self._workspace.forget_terms(self.grid)
+        threads = 1 if cone.cost < SHARE_COST else self._workspace.threads
+        progress = new_progress(len(cone.steps), threads)
+        job = (
+            cone,
+            0 if half_width is None else self.program.plane,
+            centre,
+            half_width or 0.0,
+            progress,
+        )
+        if self._helpers is None or threads == 1:
+            self._take_part(0, 1, *job)
+        else:
+            tasks = [
+                self._helpers.submit(self._take_part, i, threads, *job) for i in range(1, threads)
+            ]
+            try:
+                self._take_part(0, threads, *job)
+            except BaseException:
+                abandon(progress)
+                wait(tasks)
+                raise
+        self.work += progress.item(WORK)
 
-        def compute(thread: int, steps: Indices) -> None:
-            term_work[thread] += evaluate(
+    def _take_part(
+        self,
+        thread: int,
+        threads: int,
+        cone: Cone,
+        plane: int,
+        centre: float,
+        half_width: float,
+        progress: Indices,
+    ) -> None:
+        """Work on a pass until it is done, by whichever threads."""
+        program, workspace = self.program, self._workspace
+        while True:
+            if thread == 0:
+                self.checkpoint()
+            if evaluate(
                 program.nodes,
                 program.indices,
                 program.numbers,
                 workspace.memory,
-                0 if half_width is None else program.plane,
+                plane,
                 workspace.term_arrays[thread],
                 workspace.tiles[thread],
                 self.line,
                 centre,
-                half_width or 0.0,
+                half_width,
                 cone.rows,
-                steps,
-            )
-
-        if cone.cost <= (SLICE_COST if self._helpers is None else 10 * SHARE_COST):
-            self.checkpoint()
-            compute(0, cone.steps)
-        else:
-            costs = program.nodes["cost"].tolist()
-            for number, first, last in cone.steps.tolist():
-                self._share(compute, number, range(first, last), costs[number])
-        self.work += cone.cost * (1 if half_width is None else PLANES) + sum(term_work)
+                cone.steps,
+                progress,
+                thread,
+                threads,
+                SLICE_COST,
+            ):
+                return
+            if threads > 1:
+                time.sleep(0)  # in case that it waits for a thread which has no core
 
     def cone(self, targets: Indices) -> Cone:
         """The work needed for some of the program's output addresses."""
@@ -99,32 +134,6 @@ class Evaluator:
             self.program.nodes, self.program.indices, targets, marks, rows, steps
         )
         return Cone(rows[:count].copy(), steps[first:].copy(), cost)
-
-    def _share(
-        self, compute: Callable[[int, Indices], None], node: int, rows: range, cost: int
-    ) -> None:
-        """Compute some of a node's rows in slices, which the threads take as they come free."""
-        work = len(rows) * cost
-        threads = max(min(self._workspace.threads, work // SHARE_COST), 1)
-        # Terms make some rows far dearer than others, so each thread gets several slices.
-        slices = threads * min(max(work // (8 * SHARE_COST * threads), 1), 6) if threads > 1 else 1
-        size = -(-min(work // slices, SLICE_COST) // (cost * BLOCK)) * BLOCK
-        starts = iter(rows[::size])
-
-        def take_slices(thread: int) -> None:
-            for start in starts:
-                if thread == 0:
-                    self.checkpoint()
-                compute(thread, np.array([[node, start, min(start + size, rows.stop)]]))
-
-        helpers = self._helpers
-        tasks = [helpers.submit(take_slices, i) for i in range(1, threads)] if helpers else []
-        try:
-            take_slices(0)
-        finally:
-            list(starts)  # after an interruption, leave the others nothing to take
-            for task in tasks:
-                task.result()
 
 
 def _workspace_for(program: Program, threads: int) -> Workspace:

@@ -3,14 +3,15 @@
 import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
-from roitest.engine.access import TILE
-from roitest.engine.jit import kernel
+from roitest.engine.access import TILE, Record
+from roitest.engine.jit import inlined, kernel
 from roitest.engine.lanes import load_index, pointer
 from roitest.engine.lanewise import curved_bands, fill_input, maximum
 from roitest.engine.rows import finish_rows, rectify_row
+from roitest.engine.sharing import claim, report, wait_for
 from roitest.engine.terms import Terms, begin_node
 from roitest.engine.weights import CHANGES, VALUES, weigh
-from roitest.graph.nodes import Kind
+from roitest.graph.nodes import PLANES, Kind
 
 
 @kernel
@@ -27,7 +28,11 @@ def evaluate(
     half_width: float,
     all_rows: Indices,
     steps: Indices,
-) -> int:
+    progress: Indices,
+    thread: int,
+    threads: int,
+    most_work: int,
+) -> bool:
     """Enclose the graph on the images line[0] + line[1] · (centre + half_width · τ).
 
     The kernel of each kind of node takes some of these arguments, with `node` for one record of
@@ -46,39 +51,70 @@ def evaluate(
         half_width: Half of the stretch's length.
         all_rows: The numbers of the rows to compute, node after node.
         steps: Rows of three: a node's number, and the start and end of its span of `all_rows`.
+        progress: That of this pass, which all its threads share; see `sharing.py`.
+        thread: The number of this one.
+        threads: How many may be at work on the pass.
+        most_work: After about so many multiply-adds, or a long wait, this thread pauses.
 
     Returns:
-        The multiply-adds that the terms took, beside those of the planes.
+        Whether the pass is done. If not, call again with the same arguments.
     """
     handles, entries, kinks, cursor, targets, order, scratch = term_arrays
     terms = Terms(
         *(pointer(handles), pointer(entries), pointer(memory[2 * plane :]), pointer(kinks)),
         *(pointer(cursor), pointer(targets), pointer(order), pointer(scratch)),
     )
-    work = 0
+    done = work = 0
     for step in range(len(steps)):
-        node = nodes[steps[step, 0]]
-        begin_node(node, steps[step, 0], terms)
-        table, width = indices[node.table :], node.width
-        for start in range(steps[step, 1], steps[step, 2], TILE):
-            rows = all_rows[start : min(start + TILE, steps[step, 2])]
-            if (node.kind == Kind.LINEAR) | (node.kind == Kind.SUM):
-                for k in range(1 + (plane != 0)):
-                    part, source = CHANGES if k else VALUES, memory[k * plane :]
-                    out = source[node.base :]
-                    weigh(node, indices, numbers, part, table, rows, rows, source, out, width)
-            elif node.kind == Kind.INPUT:
-                fill_input(node, line, centre, half_width, memory, plane, rows)
-            elif node.kind == Kind.MAX:
-                maximum(node, indices, memory, plane, rows)
-            elif plane == 0:
-                curved_bands(node, indices, numbers, memory, plane, terms, rows)
-            if plane != 0:
-                work += finish_rows(node, indices, numbers, memory, plane, terms, tile, rows)
-            elif node.leak != 1:
-                for i in range(len(rows)):
-                    rectify_row(node, memory, plane, load_index(rows, i))
-    return work
+        number, first, last = steps[step, 0], steps[step, 1], steps[step, 2]
+        node, done = nodes[number], done + last - first
+        cost = node.cost * (PLANES if plane else 1)
+        while work < most_work:
+            start, count = claim(progress, step, last - first, cost, thread, threads, most_work)
+            if count == 0:
+                break
+            begin_node(node, number, terms)
+            claimed, spent = all_rows[first + start :][:count], count * cost
+            for at in range(0, count, TILE):
+                rows = claimed[at : at + TILE]
+                if node.kind == Kind.INPUT:
+                    fill_input(node, line, centre, half_width, memory, plane, terms, rows)
+                else:
+                    spent += _compute(node, indices, numbers, memory, plane, terms, tile, rows)
+            report(progress, count, spent)
+            work += spent
+        if work >= most_work or not wait_for(progress, done):
+            return False
+    return True
+
+
+@inlined
+def _compute(
+    node: Record,
+    indices: Indices,
+    numbers: Floats,
+    memory: Floats,
+    plane: int,
+    terms: Terms,
+    tile: tuple[Indices, Floats],
+    rows: Indices,
+) -> int:
+    """Returns the multiply-adds that the terms took."""
+    if (node.kind == Kind.LINEAR) | (node.kind == Kind.SUM):
+        table = indices[node.table :]
+        for k in range(1 + (plane != 0)):
+            part, source = CHANGES if k else VALUES, memory[k * plane :]
+            out = source[node.base :]
+            weigh(node, indices, numbers, part, table, rows, rows, source, out, node.width)
+    elif node.kind == Kind.MAX:
+        maximum(node, indices, memory, plane, rows)
+    elif plane == 0:
+        curved_bands(node, indices, numbers, memory, plane, terms, rows)
+    if plane != 0:
+        return finish_rows(node, indices, numbers, memory, plane, terms, tile, rows)
+    for i in range(len(rows) if node.leak != 1 else 0):
+        rectify_row(node, memory, plane, load_index(rows, i))
+    return 0
 
 
 @kernel

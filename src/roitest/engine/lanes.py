@@ -52,7 +52,7 @@ _FLAGS = _VectorType("Flags", ir.IntType(1))
 _INT32 = ir.IntType(32)
 
 
-def _instruction(result: Any, emit: Callable[..., Any], arity: int) -> Any:
+def instruction(result: Any, emit: Callable[..., Any], arity: int) -> Any:
     """A numba function whose body is `emit(builder, *arguments)`. Arrays arrive as pointers.
 
     `result` is its type, or a function from the arguments' types to that.
@@ -147,10 +147,10 @@ def _all_set(builder: Any, flags: Any) -> Any:
 
 
 def _operator(symbol: Any, operand: _VectorType, result: _VectorType, emit: Any) -> None:
-    instruction = _instruction(result, emit, 2)
+    compute = instruction(result, emit, 2)
 
     def choose(a: Any, b: Any) -> Any:
-        return (lambda a, b: instruction(a, b)) if a == b == operand else None
+        return (lambda a, b: compute(a, b)) if a == b == operand else None
 
     choose.__annotations__.clear()  # numba compares this signature with the lambda's
     overload(symbol, jit_options={"forceinline": True, "_nrt": False})(choose)
@@ -164,42 +164,42 @@ _operator(operator.ge, _LANES, _FLAGS, lambda b, x, y: b.fcmp_ordered(">=", x, y
 _operator(operator.or_, _FLAGS, _FLAGS, ir.IRBuilder.or_)
 _operator(operator.and_, _FLAGS, _FLAGS, ir.IRBuilder.and_)
 
-spread: Callable[[float], Lanes] = _instruction(_LANES, _spread, 1)
-load: Callable[[Floats, int], Lanes] = _instruction(
+spread: Callable[[float], Lanes] = instruction(_LANES, _spread, 1)
+load: Callable[[Floats, int], Lanes] = instruction(
     _LANES, lambda b, data, i: b.load(_vector_at(b, data, i), align=8), 2
 )
-load_spread: Callable[[Floats, int], Lanes] = _instruction(
+load_spread: Callable[[Floats, int], Lanes] = instruction(
     _LANES, lambda b, data, i: _spread(b, b.load(_element(b, data, i))), 2
 )
-load_index: Callable[[Array, int], int] = _instruction(types.int64, _load_index, 2)
-store_index: Callable[[Array, int, int], None] = _instruction(types.none, _store_index, 3)
-store: Callable[[Floats, int, Lanes], None] = _instruction(types.none, _store, 3)
-store_some: Callable[[Floats, int, Lanes, int], None] = _instruction(types.none, _store_some, 4)
+load_index: Callable[[Array, int], int] = instruction(types.int64, _load_index, 2)
+store_index: Callable[[Array, int, int], None] = instruction(types.none, _store_index, 3)
+store: Callable[[Floats, int, Lanes], None] = instruction(types.none, _store, 3)
+store_some: Callable[[Floats, int, Lanes, int], None] = instruction(types.none, _store_some, 4)
 """Only so many of the first lanes."""
-fill_indices: Callable[[Array, int, int, int], None] = _instruction(types.none, _fill_indices, 4)
+fill_indices: Callable[[Array, int, int, int], None] = instruction(types.none, _fill_indices, 4)
 """Store one index so many times, up to `LANES`."""
-lane: Callable[[Lanes, int], float] = _instruction(types.float64, ir.IRBuilder.extract_element, 2)
-magnitude: Callable[[Lanes], Lanes] = _instruction(_LANES, lambda b, x: _call(b, "fabs", x), 1)
-multiply_add: Callable[[Lanes, Lanes, Lanes], Lanes] = _instruction(
+lane: Callable[[Lanes, int], float] = instruction(types.float64, ir.IRBuilder.extract_element, 2)
+magnitude: Callable[[Lanes], Lanes] = instruction(_LANES, lambda b, x: _call(b, "fabs", x), 1)
+multiply_add: Callable[[Lanes, Lanes, Lanes], Lanes] = instruction(
     _LANES, lambda b, x, y, z: _call(b, "fmuladd", x, y, z), 3
 )
-larger: Callable[[Lanes, Lanes], Lanes] = _instruction(
+larger: Callable[[Lanes, Lanes], Lanes] = instruction(
     _LANES, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), 2
 )
 """The second argument wherever either is NaN."""
-where: Callable[[Flags, Lanes, Lanes], Lanes] = _instruction(_LANES, ir.IRBuilder.select, 3)
-all_set: Callable[[Flags], bool] = _instruction(types.boolean, _all_set, 1)
-first_lanes: Callable[[int], Flags] = _instruction(_FLAGS, _first_lanes, 1)
+where: Callable[[Flags, Lanes, Lanes], Lanes] = instruction(_LANES, ir.IRBuilder.select, 3)
+all_set: Callable[[Flags], bool] = instruction(types.boolean, _all_set, 1)
+first_lanes: Callable[[int], Flags] = instruction(_FLAGS, _first_lanes, 1)
 """Set for so many."""
-lane_sum: Callable[[Lanes], float] = _instruction(types.float64, _lane_sum, 1)
-bits: Callable[[Flags], int] = _instruction(types.int64, _bits, 1)
+lane_sum: Callable[[Lanes], float] = instruction(types.float64, _lane_sum, 1)
+bits: Callable[[Flags], int] = instruction(types.int64, _bits, 1)
 """Bit i is lane i's flag."""
-lowest_bit: Callable[[int], int] = _instruction(
+lowest_bit: Callable[[int], int] = instruction(
     types.int64, lambda b, x: b.cttz(x, ir.IntType(1)(1)), 1
 )
 """The number of the lowest bit that is set. There must be one."""
-count_bits: Callable[[int], int] = _instruction(types.int64, ir.IRBuilder.ctpop, 1)
-pointer: Callable[[Array], Array] = _instruction(
+count_bits: Callable[[int], int] = instruction(types.int64, ir.IRBuilder.ctpop, 1)
+pointer: Callable[[Array], Array] = instruction(
     lambda array: types.CPointer(array.dtype), lambda _, data: data, 1
 )
 """An array that can only be indexed. It is passed in one register, where an array takes seven."""

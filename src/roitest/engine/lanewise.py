@@ -27,7 +27,16 @@ from roitest.engine.rules import (
     variance_parts,
 )
 from roitest.engine.switches import largest_band
-from roitest.engine.terms import Draft, Terms, add_weighted, handle_at, include, term_at
+from roitest.engine.terms import (
+    EXACT,
+    Draft,
+    Terms,
+    add_weighted,
+    handle_at,
+    include,
+    set_handle,
+    term_at,
+)
 from roitest.graph.nodes import Kind
 
 
@@ -181,12 +190,19 @@ def fill_input(
     half_width: float,
     memory: Floats,
     plane: int,
+    terms: Terms,
     rows: Indices,
 ) -> None:
-    """INPUT: the pixels are exactly linear in τ."""
-    for row in rows:
-        for i in range(row * node.width, (row + 1) * node.width):
-            memory[node.base + i] = line[0, i] + line[1, i] * centre
-            if plane != 0:
-                memory[node.base + i + plane] = line[1, i] * half_width
-                memory[node.base + i + 2 * plane] = 0.0
+    """INPUT: the pixels are exactly linear in τ. Rows that follow one another are taken as one."""
+    pixels, steps, base, width, i = line[0], line[1], node.base, node.width, 0
+    while i < len(rows):
+        first, run = load_index(rows, i), 1
+        while i + run < len(rows) and load_index(rows, i + run) == first + run:
+            run += 1
+        start, end, i = first * width, (first + run) * width, i + run
+        for at in range(start, end, LANES):
+            step = load(steps, at)
+            band = load(pixels, at) + step * spread(centre), step * spread(half_width), spread(0.0)
+            write_band(memory, plane, base + at, band, end - at)
+        if plane != 0:
+            set_handle(terms, base + start, end - start, EXACT)

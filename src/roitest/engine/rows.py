@@ -64,7 +64,7 @@ def finish_rows(
 ) -> int:
     """Returns the multiply-adds that the terms took.
 
-    Memory must hold the mid-lines of a LINEAR or a SUM, and the bands of an INPUT or a MAX.
+    Memory must hold the mid-lines of a LINEAR or a SUM, and the bands of a MAX.
     """
     (lists, common), radii = tile, memory[2 * plane :]
     is_linear = (node.kind == Kind.LINEAR) | (node.kind == Kind.SUM)

@@ -4,7 +4,7 @@
 asks for a plain forward pass, on the centres alone.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,9 +22,9 @@ from roitest.engine.lanes import (
 )
 from roitest.engine.rules import Band
 
-_OFFSETS = "base table runs weights magnitudes bias sources term_base"
+_OFFSETS = "base table edges steps runs weights magnitudes bias sources term_base"
 _STRIDES = "weights_row weights_tap weights_lane bias_row bias_lane"
-_COUNTS = "kind rows width taps depth function cost source_count term_room halvings"
+_COUNTS = "kind rows width taps segments period depth function cost source_count term_room halvings"
 _FLAGS = "carries_terms follows_curve is_curved is_output is_regular"
 NODE = np.dtype(
     [(name, np.int64) for name in f"{_OFFSETS} {_STRIDES} {_COUNTS} {_FLAGS}".split()]
@@ -35,6 +35,14 @@ Record: TypeAlias = Any
 
 TILE = 48
 """Rows that are computed together, and reuse a slab of weights while it is in cache."""
+
+
+class Reads(NamedTuple):
+    """What some rows of a node read, as bare pointers."""
+
+    runs: Indices
+    table: Indices
+    """rows × taps, flat, from the node's first row on. Only those rows need be there."""
 
 
 @inlined
@@ -56,23 +64,23 @@ def read_band(memory: Floats, plane: int, at: int, consecutive: bool) -> Band:
 
 
 @inlined
-def is_consecutive(node: Record, indices: Indices, tap: int) -> bool:
+def is_consecutive(reads: Reads, tap: int) -> bool:
     """If not, the one value that the tap reads serves all lanes."""
-    return load_index(indices, node.runs + tap) > 1
+    return load_index(reads.runs, tap) > 1
 
 
 @inlined
-def tap_address(node: Record, indices: Indices, row: int, tap: int) -> int:
-    return load_index(indices, node.table + row * node.taps + tap)
+def tap_address(node: Record, reads: Reads, row: int, tap: int) -> int:
+    return load_index(reads.table, row * node.taps + tap)
 
 
 @inlined
 def tap_band(
-    node: Record, indices: Indices, memory: Floats, plane: int, row: int, tap: int, first: int
+    node: Record, reads: Reads, memory: Floats, plane: int, row: int, tap: int, first: int
 ) -> Band:
     """What a lane-by-lane node reads at one tap, for the lanes from `first` on."""
-    consecutive = is_consecutive(node, indices, tap)
-    at = tap_address(node, indices, row, tap) + first * consecutive
+    consecutive = is_consecutive(reads, tap)
+    at = tap_address(node, reads, row, tap) + first * consecutive
     return read_band(memory, plane, at, consecutive)
 
 

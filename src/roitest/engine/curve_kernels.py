@@ -45,6 +45,7 @@ from roitest.engine.lanes import (
     where,
 )
 from roitest.engine.rules import smooth_parts
+from roitest.engine.unpacking import whole_reads
 from roitest.engine.weights import CHANGES, RADII, VALUES, weigh
 from roitest.graph.nodes import Kind
 
@@ -78,7 +79,7 @@ def evaluate_curves(
     """Enclose the nodes from `first` to before `last`. Returns the multiply-adds that it took.
 
     Args:
-        nodes: With `indices`, `numbers` and `line`, as for `kernels.evaluate`.
+        nodes: With `indices`, `numbers` and `line`, as for `kernels.evaluate`. No table is packed.
         memory: `CURVE_PLANES` planes, each `plane` long, and then `SCRATCH` more values.
         counting: 0, 1, 2, ... for the rows of the longest node.
         degrees: 2 × nodes. Each node's planes up to degrees[0] are valid. degrees[1] is the
@@ -220,11 +221,11 @@ def _weigh_planes(
     degree: int,
     rows: Indices,
 ) -> None:
-    table = indices[node.table :]
+    reads = whole_reads(node, indices)
     for k in range(degree + 2):
         part, values = RADII if k == 0 else VALUES if k == 1 else CHANGES, memory[k * plane :]
         out = values[node.base :]
-        weigh(node, indices, numbers, part, table, rows, rows, values, out, node.width)
+        weigh(node, reads, numbers, part, rows, rows, values, out, node.width)
 
 
 @routine

@@ -113,6 +113,7 @@ class Evaluator:
                 plane,
                 workspace.term_arrays[thread],
                 workspace.tiles[thread],
+                workspace.windows[thread],
                 self.line,
                 centre,
                 half_width,
@@ -129,9 +130,9 @@ class Evaluator:
 
     def cone(self, targets: Indices) -> Cone:
         """The work needed for some of the program's output addresses."""
-        marks, rows, steps = self._workspace.cone_scratch
+        marks, window, rows, steps = self._workspace.cone_scratch
         count, first, cost = trace_cone(
-            self.program.nodes, self.program.indices, targets, marks, rows, steps
+            self.program.nodes, self.program.indices, targets, marks, window, rows, steps
         )
         return Cone(rows[:count].copy(), steps[first:].copy(), cost)
 

@@ -3,13 +3,14 @@
 import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
-from roitest.engine.access import TILE, Record
+from roitest.engine.access import TILE, Reads, Record, tap_address
 from roitest.engine.jit import inlined, kernel
 from roitest.engine.lanes import load_index, pointer
 from roitest.engine.lanewise import curved_bands, fill_input, maximum
 from roitest.engine.rows import finish_rows, rectify_row
 from roitest.engine.sharing import claim, report, wait_for
 from roitest.engine.terms import Terms, begin_node
+from roitest.engine.unpacking import reads_of
 from roitest.engine.weights import CHANGES, VALUES, weigh
 from roitest.graph.nodes import PLANES, Kind
 
@@ -23,6 +24,7 @@ def evaluate(
     plane: int,
     term_arrays: tuple[Array, ...],
     tile: tuple[Indices, Floats],
+    window: Indices,
     line: Floats,
     centre: float,
     half_width: float,
@@ -36,7 +38,8 @@ def evaluate(
     """Enclose the graph on the images line[0] + line[1] · (centre + half_width · τ).
 
     The kernel of each kind of node takes some of these arguments, with `node` for one record of
-    `nodes`, `terms` for the term arrays, and `rows` for up to a tile of that node's rows.
+    `nodes`, `rows` for up to a tile of its rows, `reads` for their part of `indices`, and `terms`
+    for the term arrays.
 
     Args:
         nodes: A record of type `access.NODE` for each node, in the order of evaluation.
@@ -46,6 +49,7 @@ def evaluate(
         plane: The length of each of the first three, or 0 for a plain forward pass on centres.
         term_arrays: The fields of this thread's `Terms`, but for `values`, which lie in `memory`.
         tile: This thread's scratch space for `finish_rows`.
+        window: This thread's room to unpack a part of a table.
         line: 2 × pixels: the observed image, and the direction of the line.
         centre: The middle of the stretch, counted from the observed image.
         half_width: Half of the stretch's length.
@@ -75,12 +79,13 @@ def evaluate(
                 break
             begin_node(node, number, terms)
             claimed, spent = all_rows[first + start :][:count], count * cost
-            for at in range(0, count, TILE):
-                rows = claimed[at : at + TILE]
+            while len(claimed):
+                reads, size = reads_of(node, indices, claimed[:TILE], window)
+                rows, claimed = claimed[:size], claimed[size:]
                 if node.kind == Kind.INPUT:
                     fill_input(node, line, centre, half_width, memory, plane, terms, rows)
                 else:
-                    spent += _compute(node, indices, numbers, memory, plane, terms, tile, rows)
+                    spent += _compute(node, reads, numbers, memory, plane, terms, tile, rows)
             report(progress, count, spent)
             work += spent
         if work >= most_work or not wait_for(progress, done):
@@ -91,7 +96,7 @@ def evaluate(
 @inlined
 def _compute(
     node: Record,
-    indices: Indices,
+    reads: Reads,
     numbers: Floats,
     memory: Floats,
     plane: int,
@@ -101,17 +106,16 @@ def _compute(
 ) -> int:
     """Returns the multiply-adds that the terms took."""
     if (node.kind == Kind.LINEAR) | (node.kind == Kind.SUM):
-        table = indices[node.table :]
         for k in range(1 + (plane != 0)):
             part, source = CHANGES if k else VALUES, memory[k * plane :]
             out = source[node.base :]
-            weigh(node, indices, numbers, part, table, rows, rows, source, out, node.width)
+            weigh(node, reads, numbers, part, rows, rows, source, out, node.width)
     elif node.kind == Kind.MAX:
-        maximum(node, indices, memory, plane, rows)
+        maximum(node, reads, memory, plane, rows)
     elif plane == 0:
-        curved_bands(node, indices, numbers, memory, plane, terms, rows)
+        curved_bands(node, reads, numbers, memory, plane, terms, rows)
     if plane != 0:
-        return finish_rows(node, indices, numbers, memory, plane, terms, tile, rows)
+        return finish_rows(node, reads, numbers, memory, plane, terms, tile, rows)
     for i in range(len(rows) if node.leak != 1 else 0):
         rectify_row(node, memory, plane, load_index(rows, i))
     return 0
@@ -147,7 +151,13 @@ def relocate_table(table: Indices, runs: Indices, places: Indices, out: Indices)
 
 @kernel
 def trace_cone(
-    nodes: Array, indices: Indices, targets: Indices, marks: Array, rows: Indices, steps: Indices
+    nodes: Array,
+    indices: Indices,
+    targets: Indices,
+    marks: Array,
+    window: Indices,
+    rows: Indices,
+    steps: Indices,
 ) -> tuple[int, int, int]:
     """Fill `rows` and the end of `steps` with the work that the target addresses depend on.
 
@@ -156,6 +166,7 @@ def trace_cone(
         indices: As for `evaluate`.
         targets: The addresses whose values are wanted.
         marks: A zero byte for each address. It is left so for those of computed nodes.
+        window: As for `evaluate`.
         rows: Room for every row of every node; it becomes `evaluate`'s `all_rows`.
         steps: Room for a step for each node.
 
@@ -181,10 +192,17 @@ def trace_cone(
                 at = node.base + (row + 1) * node.width
                 for i in range(at - node.width, at):
                     marks[np.uint64(i)] = 0
+        listed, spills = rows[first:count], not node.carries_terms
+        while len(listed):
+            reads, size = reads_of(node, indices, listed, window)
+            for i in range(size):
                 for tap in range(node.taps):
-                    source = load_index(indices, node.table + row * node.taps + tap)
-                    for i in range(source, source + load_index(indices, node.runs + tap)):
-                        marks[np.uint64(i)] = 1
+                    source = tap_address(node, reads, load_index(listed, i), tap)
+                    marks[np.uint64(source)] = 1
+                    # A tap that stays within a row needs only the one mark.
+                    for at in range(source + 1, source + load_index(reads.runs, tap) * spills):
+                        marks[np.uint64(at)] = 1
+            listed = listed[size:]
         if count > first:
             step -= 1
             steps[step, 0], steps[step, 1], steps[step, 2] = number, first, count

@@ -88,7 +88,7 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
 
 
 def _element(builder: Any, data: Any, index: Any) -> Any:
-    return builder.gep(data, [index], inbounds=True)
+    return builder.gep(data, [index])
 
 
 def _vector_at(builder: Any, data: Any, index: Any) -> Any:
@@ -118,6 +118,12 @@ def _fill_indices(builder: Any, data: Any, index: Any, value: Any, count: Any) -
 
 def _load_index(builder: Any, data: Any, index: Any) -> Any:
     return builder.sext(builder.load(_element(builder, data, index)), ir.IntType(64))
+
+
+def _nonzero_indices(builder: Any, data: Any, index: Any) -> Any:
+    vector = ir.VectorType(_INT32, LANES)
+    place = builder.bitcast(_element(builder, data, index), vector.as_pointer())
+    return builder.icmp_signed("!=", builder.load(place, align=4), vector(None))
 
 
 def _store_index(builder: Any, data: Any, index: Any, value: Any) -> None:
@@ -172,6 +178,7 @@ load_spread: Callable[[Floats, int], Lanes] = instruction(
     _LANES, lambda b, data, i: _spread(b, b.load(_element(b, data, i))), 2
 )
 load_index: Callable[[Array, int], int] = instruction(types.int64, _load_index, 2)
+nonzero_indices: Callable[[Array, int], Flags] = instruction(_FLAGS, _nonzero_indices, 2)
 store_index: Callable[[Array, int, int], None] = instruction(types.none, _store_index, 3)
 store: Callable[[Floats, int, Lanes], None] = instruction(types.none, _store, 3)
 store_some: Callable[[Floats, int, Lanes, int], None] = instruction(types.none, _store_some, 4)
@@ -203,3 +210,7 @@ pointer: Callable[[Array], Array] = instruction(
     lambda array: types.CPointer(array.dtype), lambda _, data: data, 1
 )
 """An array that can only be indexed. It is passed in one register, where an array takes seven."""
+shifted: Callable[[Array, int], Array] = instruction(
+    lambda data, _: data, lambda b, data, i: b.gep(data, [i]), 2
+)
+"""A `pointer` to so many elements later."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.engine.access import (
+    Reads,
     Record,
     is_consecutive,
     scale_and_shift,
@@ -43,7 +44,7 @@ from roitest.graph.nodes import Kind
 @routine
 def curved_bands(
     node: Record,
-    indices: Indices,
+    reads: Reads,
     numbers: Floats,
     memory: Floats,
     plane: int,
@@ -51,7 +52,7 @@ def curved_bands(
     rows: Indices,
 ) -> None:
     """PRODUCT, HARD_SWISH, VARIANCE and SMOOTH, for rows that are to have no terms."""
-    width, arguments = node.width, (node, indices, numbers, memory, plane, terms)
+    width, arguments = node.width, (node, reads, numbers, memory, plane, terms)
     for i in range(len(rows)):
         row = load_index(rows, i)
         for first in range(0, width, LANES):
@@ -65,7 +66,7 @@ def curved_bands(
 @routine
 def curved_terms(
     node: Record,
-    indices: Indices,
+    reads: Reads,
     numbers: Floats,
     memory: Floats,
     plane: int,
@@ -77,10 +78,10 @@ def curved_terms(
     values, width, arguments = (
         terms.values,
         node.width,
-        (node, indices, numbers, memory, plane, terms),
+        (node, reads, numbers, memory, plane, terms),
     )
     for tap in range(node.taps):
-        if not include(terms, draft, handle_at(terms, tap_address(node, indices, row, tap))):
+        if not include(terms, draft, handle_at(terms, tap_address(node, reads, row, tap))):
             return False
     for first in range(0, width, LANES):
         centre, slope, parabola, rest = _curved(row, first, np.True_, draft, *arguments)
@@ -98,7 +99,7 @@ def _curved(
     has_draft: np.bool,
     draft: Draft,
     node: Record,
-    indices: Indices,
+    reads: Reads,
     numbers: Floats,
     memory: Floats,
     plane: int,
@@ -109,17 +110,17 @@ def _curved(
     centre = slope = square = rest = shift = mean_centre = mean_slope = spread(0.0)
     if kind == Kind.VARIANCE:  # the mean comes first, so that a large one costs no digits
         for tap in range(taps):
-            x = tap_band(node, indices, memory, plane, row, tap, first)
+            x = tap_band(node, reads, memory, plane, row, tap, first)
             mean_centre, mean_slope = mean_centre + x[0], mean_slope + x[1]
         scale = scale / spread(float(taps))
         mean_centre, mean_slope = scale * mean_centre, scale * mean_slope
     elif kind != Kind.SMOOTH:
         scale, shift = scale_and_shift(node, numbers, first)
-    place = node, indices, terms, row, first, has_draft, draft
+    place = node, reads, terms, row, first, has_draft, draft
     for tap in range(0, taps, 2 if kind == Kind.PRODUCT else 1):
-        x = tap_band(node, indices, memory, plane, row, tap, first)
+        x = tap_band(node, reads, memory, plane, row, tap, first)
         if kind == Kind.PRODUCT:
-            y = tap_band(node, indices, memory, plane, row, tap + 1, first)
+            y = tap_band(node, reads, memory, plane, row, tap + 1, first)
             parts = product_parts(x, y)
             rest = rest + _carry(tap + 1, scale * x[0], y[2], *place)
         elif kind == Kind.VARIANCE:
@@ -140,7 +141,7 @@ def _carry(
     weight: Lanes,
     radius: Lanes,
     node: Record,
-    indices: Indices,
+    reads: Reads,
     terms: Terms,
     row: int,
     first: int,
@@ -149,8 +150,8 @@ def _carry(
 ) -> Lanes:
     """What a tap's error, of this radius and times this weight, adds to the rest."""
     if has_draft:
-        consecutive = is_consecutive(node, indices, tap)
-        address = tap_address(node, indices, row, tap) + first * consecutive
+        consecutive = is_consecutive(reads, tap)
+        address = tap_address(node, reads, row, tap) + first * consecutive
         radius = add_weighted(terms, draft, first, address, consecutive, weight)
     return magnitude(weight) * radius
 
@@ -171,12 +172,12 @@ def _smooth(node: Record, scratch: Floats, x: Band, count: int) -> Parts:
 
 
 @routine
-def maximum(node: Record, indices: Indices, memory: Floats, plane: int, rows: Indices) -> None:
+def maximum(node: Record, reads: Reads, memory: Floats, plane: int, rows: Indices) -> None:
     """MAX."""
     for i in range(len(rows)):
         row = load_index(rows, i)
         for first in range(0, node.width, LANES):
-            band, _ = largest_band(node, indices, memory, plane, row, first)
+            band, _ = largest_band(node, reads, memory, plane, row, first)
             write_band(
                 memory, plane, node.base + row * node.width + first, band, node.width - first
             )

@@ -9,6 +9,7 @@ from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
 from roitest.engine.prover import Conditions
 from roitest.graph.nodes import Graph, Kind, Node
+from roitest.graph.tables import whole
 from roitest.graph.tensor import Tensor, append
 
 # So narrow that no unit switches within it; slopes keep their digits all the same.
@@ -37,7 +38,7 @@ def _leads(graph: Graph, number: int) -> list[Indices]:
     winners = graph.bases[number] + node.width * np.arange(node.rows, dtype=np.int32)
     parts = []
     for run in np.unique(node.runs):
-        taps = node.table[:, node.runs == run]
+        taps = whole(node.table)[:, node.runs == run]
         table = np.stack(np.broadcast_arrays(winners[:, None], taps), axis=-1).reshape(-1, 2)
         signs = np.array([1.0, -1.0]).reshape(1, 2, 1)
         lead = Node(Kind.SUM, node.width, table, np.array([node.width, run]), signs)

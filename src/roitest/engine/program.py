@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from roitest.engine.lanes import LANES
 from roitest.engine.term_plan import plan_terms
 from roitest.errors import LimitError
 from roitest.graph.nodes import BYTES_PER_VALUE, PLANES, ZERO, Graph, Kind, Node
+from roitest.graph.tables import PackedTable, distinct_rows, whole
 from roitest.graph.tensor import Tensor
 from roitest.limits import MAX_UNITS, require_engine_memory
 
@@ -69,7 +71,12 @@ class Program:
             record["sources"], record["source_count"] = indices.add(np.array(read)), len(read)
             record["is_output"] = number in kept
             record["base"] = bases[number]
-            record["table"] = indices.reserve(node.table.size)
+            record["table"] = indices.reserve(distinct_rows(node.table).size)
+            if isinstance(node.table, PackedTable):
+                record["segments"], record["period"] = len(node.table.starts), node.table.period
+                record["edges"], record["steps"] = map(
+                    indices.add, (node.table.edges, node.table.steps)
+                )
             record["runs"] = indices.add(node.runs)
             for name, value in _describe(node, numbers).items():
                 record[name] = value
@@ -87,18 +94,40 @@ class Program:
     @cached_property
     def has_room_for_curves(self) -> bool:
         planes = PLANES if self.is_piecewise_linear else CURVE_PLANES  # the rest stay untouched
+        packed = self.nodes[self.nodes["segments"] > 0]
+        tables = 4 * int(packed["rows"] @ packed["taps"])
         try:
-            require_engine_memory(self._bytes + 8 * planes * (2 + MOST_TRAILS) * self.plane)
+            require_engine_memory(
+                self._bytes + tables + 8 * planes * (2 + MOST_TRAILS) * self.plane
+            )
         except LimitError:
             return False
         return True
 
+    def with_whole_tables(self) -> tuple[Array, Indices]:
+        """`nodes` and `indices` for kernels that cannot read packed ones."""
+        if not self.nodes["segments"].any():
+            return self.nodes, self.indices
+        nodes, indices = self.nodes.copy(), _Pool(np.int32)
+        indices.add(self.indices)
+        for node in (nodes[number] for number in np.flatnonzero(nodes["segments"])):
+            shape = node["segments"], node["period"] * node["taps"]
+            starts, steps = (
+                self.indices[node[at] :][: math.prod(shape)].reshape(shape)
+                for at in ("table", "steps")
+            )
+            edges = self.indices[node["edges"] :][: shape[0] + 1]
+            node["table"], node["segments"] = (
+                indices.add(whole(PackedTable(node["period"], edges, starts, steps))),
+                0,
+            )
+        return nodes, indices.pack()
+
     @cached_property
     def everything(self) -> Cone:
         counts = self.nodes["rows"]
-        ends = np.cumsum(counts)
-        rows = np.concatenate([np.arange(count, dtype=np.int32) for count in (0, *counts)])
-        steps = np.stack([np.arange(len(counts)), ends - counts, ends], axis=1)
+        rows = np.arange(counts.max(initial=0), dtype=np.int32)
+        steps = np.stack([np.arange(len(counts)), np.zeros_like(counts), counts], axis=1)
         return Cone(rows, steps, int(counts @ self.nodes["cost"]))
 
 
@@ -140,7 +169,7 @@ def _write_table(graph: Graph, number: int, bases: dict[int, int], out: Indices)
     node = graph.nodes[number]
     sources = [(graph.bases[n], graph.nodes[n].width, bases[n]) for n in graph.sources(number)]
     places = np.array([(ZERO, 0, ZERO), *sources, (MAX_UNITS + 1, 0, 0)], np.int64)
-    table = np.require(node.table, np.int32, ["C", "W"])
+    table = np.require(distinct_rows(node.table), np.int32, ["C", "W"])
     return relocate_table(table, node.runs.astype(np.int32), places, out)
 
 

@@ -149,14 +149,13 @@ class Prover:
     @cached_property
     def watched(self) -> Group:
         """Where witnesses are likely: the region fades or spreads to its nearest rivals."""
-        members = self.everything.members
-        above = self._above[members]
-        region, others = members[above], members[~above]
-        if len(others) > WATCHED_OTHERS:
-            others = others[
-                np.argpartition(self._margins[others], -WATCHED_OTHERS)[-WATCHED_OTHERS:]
-            ]
-        return self.group(np.concatenate([region, others]))
+        members, above = self.everything.members, self._above
+        rivals = np.where(above, -np.inf, self._margins)
+        if self._required is not None:
+            above, rivals = above[members], rivals[members]
+        least = max(len(rivals) - WATCHED_OTHERS, 0)
+        nearest = rivals.argpartition(least)[least:]
+        return self.group(np.concatenate([members[above], members[nearest[~above[nearest]]]]))
 
 
 @kernel

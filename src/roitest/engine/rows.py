@@ -6,7 +6,7 @@ The arguments are explained in `kernels.evaluate`, and the words in `terms.py`.
 import math
 
 from roitest.arrays import Floats, Indices
-from roitest.engine.access import TILE, Record, tap_address, write
+from roitest.engine.access import TILE, Reads, Record, tap_address, write
 from roitest.engine.jit import inlined, routine
 from roitest.engine.lanes import (
     LANES,
@@ -39,6 +39,7 @@ from roitest.engine.terms import (
     next_draft,
     open_draft,
     rest_at,
+    set_exact,
     set_handle,
 )
 from roitest.engine.weights import RADII, weigh
@@ -54,7 +55,7 @@ _DRAFT_COST, _TERM_COST = 2000, 80
 @routine
 def finish_rows(
     node: Record,
-    indices: Indices,
+    reads: Reads,
     numbers: Floats,
     memory: Floats,
     plane: int,
@@ -71,9 +72,9 @@ def finish_rows(
     plain = drafted = work = 0
     for i in range(len(rows)):
         row = load_index(rows, i)
-        state = _state_of_taps(node, indices, terms, row)
+        state = _state_of_taps(node, reads, terms, row)
         if state == EXACT and _stays_exact(node, memory, plane, terms, row, is_linear):
-            set_handle(terms, node.base + row * node.width, node.width, EXACT)
+            set_exact(terms, node.base + row * node.width, node.width)
         elif state == COLLAPSED:
             store_index(lists, _PLAIN + plain, row)
             plain += 1
@@ -85,10 +86,10 @@ def finish_rows(
     if drafted and node.kind == Kind.LINEAR:
         counting, tables = lists[:drafted], lists[_TABLES:]
         has_common = multiply_common(
-            node, indices, numbers, radii, terms, listed, counting, tables, common
+            node, reads, numbers, radii, terms, listed, counting, tables, common
         )
         work += has_common * drafted * node.cost
-    bare = pointer(indices), pointer(numbers), pointer(memory)
+    bare = reads, pointer(numbers), pointer(memory)
     for i in range(drafted):
         row, draft = load_index(listed, i), next_draft(node, terms)
         spent = _fill_draft(node, *bare, plane, terms, row, draft)
@@ -104,10 +105,10 @@ def finish_rows(
 
     listed = lists[_PLAIN : _PLAIN + plain]
     if is_linear:
-        table, out = indices[node.table :], radii[node.base :]
-        weigh(node, indices, numbers, RADII, table, listed, listed, radii, out, node.width)
+        out = radii[node.base :]
+        weigh(node, reads, numbers, RADII, listed, listed, radii, out, node.width)
     elif node.is_curved:
-        curved_bands(node, indices, numbers, memory, plane, terms, listed)
+        curved_bands(node, reads, numbers, memory, plane, terms, listed)
     for i in range(plain):
         row = load_index(listed, i)
         rectify_row(node, memory, plane, row)
@@ -116,20 +117,20 @@ def finish_rows(
 
 
 @inlined
-def _state_of_taps(node: Record, indices: Indices, terms: Terms, row: int) -> int:
+def _state_of_taps(node: Record, reads: Reads, terms: Terms, row: int) -> int:
     """`EXACT` if all are. Else one's handle, or `COLLAPSED` if their terms are not worth having."""
     if not node.carries_terms:
         return COLLAPSED
     state, is_mixed = EXACT, False
     for tap in range(node.taps):
-        source = handle_at(terms, tap_address(node, indices, row, tap))
+        source = handle_at(terms, tap_address(node, reads, row, tap))
         state, is_mixed = max(state, source), is_mixed | (source == COLLAPSED)
     if not (is_mixed and has_terms(state) and node.kind == Kind.LINEAR):
         return state
     # As where a skip connection, still exact, meets the wide bands from below.
     radius = rest = zero = spread(0.0)
     for tap in range(node.taps):
-        address, run = tap_address(node, indices, row, tap), load_index(indices, node.runs + tap)
+        address, run = tap_address(node, reads, row, tap), load_index(reads.runs, tap)
         rests = rest_at(terms, handle_at(terms, address), address)
         for first in range(0, run, LANES):
             radius = radius + where(
@@ -155,27 +156,33 @@ def _stays_exact(
             )
         return all_set(zero >= size)
     if node.leak != 1:
-        is_capped, ceiling = node.ceiling < math.inf, spread(node.ceiling)
+        ceiling, leak = spread(node.ceiling), spread(node.leak)
         for first in range(0, width, LANES):
             centre, reach = (
                 load(memory, address + first),
                 magnitude(load(memory, address + first + plane)),
             )
-            settled = magnitude(centre) >= reach
-            if is_capped:
-                settled = settled & (magnitude(centre - ceiling) >= reach)
+            settled = (magnitude(centre) >= reach) & (magnitude(centre - ceiling) >= reach)
             if bits(first_lanes(width - first)) & ~bits(settled):
                 return False
+        for first in range(0, width, LANES):
+            centre, slope = load(memory, address + first), load(memory, address + first + plane)
+            is_on, is_full = centre >= zero, centre >= ceiling
+            centre = where(is_full, ceiling, where(is_on, centre, leak * centre))
+            slope = where(is_full, zero, where(is_on, slope, leak * slope))
+            write(memory, address + first, centre, width - first)
+            write(memory, address + first + plane, slope, width - first)
     for first in range(0, width, LANES):
-        write(terms.values, address + first, zero, width - first)
-    rectify_row(node, memory, plane, row)
+        # Most of a large image is exact, and pages that are only read take no memory.
+        if bits(first_lanes(width - first)) & ~bits(zero >= load(terms.values, address + first)):
+            write(terms.values, address + first, zero, width - first)
     return True
 
 
 @inlined
 def _fill_draft(
     node: Record,
-    indices: Indices,
+    reads: Reads,
     numbers: Floats,
     memory: Floats,
     plane: int,
@@ -187,13 +194,13 @@ def _fill_draft(
     if not open_draft(terms, draft):
         return -1
     if node.kind == Kind.LINEAR:
-        return multiply_kinks(node, indices, numbers, terms, row, draft)
+        return multiply_kinks(node, reads, numbers, terms, row, draft)
     if node.kind == Kind.SUM:
-        fits = sum_terms(node, indices, numbers, terms, row, draft)
+        fits = sum_terms(node, reads, numbers, terms, row, draft)
     elif node.kind == Kind.MAX:
-        fits = maximum_terms(node, indices, memory, plane, terms, row, draft)
+        fits = maximum_terms(node, reads, memory, plane, terms, row, draft)
     else:
-        fits = curved_terms(node, indices, numbers, memory, plane, terms, row, draft)
+        fits = curved_terms(node, reads, numbers, memory, plane, terms, row, draft)
     return 2 * node.cost if fits else -1
 
 

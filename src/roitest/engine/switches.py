@@ -7,8 +7,9 @@ switch are *followed* along their polyline, one by one. The words are those of `
 import math
 from typing import TypeAlias
 
-from roitest.arrays import Floats, Indices
+from roitest.arrays import Floats
 from roitest.engine.access import (
+    Reads,
     Record,
     is_consecutive,
     read_band,
@@ -205,13 +206,13 @@ def _sort(terms: Terms, draft: int) -> int:
 
 @inlined
 def largest_band(
-    node: Record, indices: Indices, memory: Floats, plane: int, row: int, first: int
+    node: Record, reads: Reads, memory: Floats, plane: int, row: int, first: int
 ) -> tuple[Band, Lanes]:
     """A vector of a MAX, and for each lane the tap that wins throughout, or −1."""
-    band, winner = tap_band(node, indices, memory, plane, row, 0, first), spread(0.0)
+    band, winner = tap_band(node, reads, memory, plane, row, 0, first), spread(0.0)
     for tap in range(1, node.taps):
         band, keeps, settled = enclose_max(
-            band, tap_band(node, indices, memory, plane, row, tap, first)
+            band, tap_band(node, reads, memory, plane, row, tap, first)
         )
         winner = where(keeps, winner, where(settled, spread(float(tap)), spread(-1.0)))
     return band, winner
@@ -219,23 +220,23 @@ def largest_band(
 
 @routine
 def maximum_terms(
-    node: Record, indices: Indices, memory: Floats, plane: int, terms: Terms, row: int, draft: Draft
+    node: Record, reads: Reads, memory: Floats, plane: int, terms: Terms, row: int, draft: Draft
 ) -> bool:
     """Fill an open draft for a MAX whose band is in memory. Was there room?"""
     zero, is_small = spread(0.0), node.taps <= MOST_RIVALS
     for tap in range(node.taps if is_small else 0):
-        if not include(terms, draft, handle_at(terms, tap_address(node, indices, row, tap))):
+        if not include(terms, draft, handle_at(terms, tap_address(node, reads, row, tap))):
             return False
     for first in range(0, node.width, LANES):
-        band, winner = largest_band(node, indices, memory, plane, row, first)
+        band, winner = largest_band(node, reads, memory, plane, row, first)
         is_real, rest = first_lanes(node.width - first), band[2]
         lanes = bits(is_real & (winner >= zero))
         while lanes:
             tap = int(lane(winner, lowest_bit(lanes)))
             wins = is_real & (zero >= magnitude(winner - spread(float(tap))))
             lanes &= ~bits(wins)
-            consecutive = is_consecutive(node, indices, tap)
-            address = tap_address(node, indices, row, tap) + first * consecutive
+            consecutive = is_consecutive(reads, tap)
+            address = tap_address(node, reads, row, tap) + first * consecutive
             if not (is_small or include(terms, draft, handle_at(terms, address))):
                 return False
             weight = where(wins, spread(1.0), zero)
@@ -246,14 +247,14 @@ def maximum_terms(
         lanes = bits(is_real) & ~bits(winner >= zero)
         while lanes:
             i, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-            _follow_rivals(node, indices, memory, plane, terms, row, draft, first + i)
+            _follow_rivals(node, reads, memory, plane, terms, row, draft, first + i)
     return True
 
 
 @inlined
 def _follow_rivals(
     node: Record,
-    indices: Indices,
+    reads: Reads,
     memory: Floats,
     plane: int,
     terms: Terms,
@@ -268,13 +269,13 @@ def _follow_rivals(
     """
     floor, rivals = -math.inf, 0
     for tap in range(node.taps):
-        at = tap_address(node, indices, row, tap) + number * is_consecutive(node, indices, tap)
+        at = tap_address(node, reads, row, tap) + number * is_consecutive(reads, tap)
         low = memory[at] - abs(memory[at + plane]) - memory[at + 2 * plane]
         if not math.isfinite(low):
             return
         floor = max(floor, low)
     for tap in range(node.taps if node.taps > MOST_RIVALS else 0):
-        at = tap_address(node, indices, row, tap) + number * is_consecutive(node, indices, tap)
+        at = tap_address(node, reads, row, tap) + number * is_consecutive(reads, tap)
         if _may_reach(memory, plane, at, floor):
             rivals += 1
             if rivals > MOST_RIVALS or not include(terms, draft, handle_at(terms, at)):
@@ -283,7 +284,7 @@ def _follow_rivals(
         return
     centre, slope, rest, is_first = 0.0, 0.0, 0.0, True
     for tap in range(node.taps):
-        at = tap_address(node, indices, row, tap) + number * is_consecutive(node, indices, tap)
+        at = tap_address(node, reads, row, tap) + number * is_consecutive(reads, tap)
         if not _may_reach(memory, plane, at, floor):
             continue
         rest = max(rest, terms.values[rest_at(terms, handle_at(terms, at), at)])

@@ -7,7 +7,7 @@ rectifier, that is about half of them. The words are those of `terms.py`.
 import numpy as np
 
 from roitest.arrays import Floats, Indices
-from roitest.engine.access import TILE, Record, is_consecutive, padded, read, tap_address
+from roitest.engine.access import TILE, Reads, Record, is_consecutive, padded, read, tap_address
 from roitest.engine.jit import inlined, routine
 from roitest.engine.lanes import (
     HAS_WIDE_REGISTERS,
@@ -21,6 +21,7 @@ from roitest.engine.lanes import (
     lowest_bit,
     magnitude,
     multiply_add,
+    pointer,
     spread,
     store,
     store_index,
@@ -48,13 +49,13 @@ _MARKED = 64
 
 @inlined
 def sum_terms(
-    node: Record, indices: Indices, numbers: Floats, terms: Terms, row: int, draft: Draft
+    node: Record, reads: Reads, numbers: Floats, terms: Terms, row: int, draft: Draft
 ) -> bool:
     """Fill an open draft for a SUM. Was there room?"""
     for tap in range(node.taps):
         address, consecutive = (
-            tap_address(node, indices, row, tap),
-            is_consecutive(node, indices, tap),
+            tap_address(node, reads, row, tap),
+            is_consecutive(reads, tap),
         )
         if not include(terms, draft, handle_at(terms, address)):
             return False
@@ -72,7 +73,7 @@ def sum_terms(
 @inlined
 def multiply_common(
     node: Record,
-    indices: Indices,
+    reads: Reads,
     numbers: Floats,
     values: Floats,
     terms: Terms,
@@ -92,10 +93,10 @@ def multiply_common(
         out: Room for a tile of rests, and then one of parabolas.
     """
     taps, length, is_needed = node.taps, padded(node.width), bool(node.follows_curve)
-    rests, parabolas = tables, tables[TILE * taps :]
+    rests, parabolas = pointer(tables), pointer(tables[TILE * taps :])
     for i in range(len(rows)):
         for tap in range(taps):
-            address = tap_address(node, indices, load_index(rows, i), tap)
+            address = tap_address(node, reads, load_index(rows, i), tap)
             source = handle_at(terms, address)
             rest = rest_at(terms, source, address)
             store_index(rests, i * taps + tap, rest if has_rest(terms, source) else ZERO)
@@ -103,10 +104,20 @@ def multiply_common(
             store_index(parabolas, i * taps + tap, parabola)
             is_needed |= has_rest(terms, source)
     if is_needed:
-        weigh(node, indices, numbers, RADII, rests, counting, rows, values, out, length)
+        weigh(node, Reads(reads.runs, rests), numbers, RADII, counting, rows, values, out, length)
     if node.follows_curve:
         out = out[TILE * length :]
-        weigh(node, indices, numbers, CHANGES, parabolas, counting, rows, values, out, length)
+        weigh(
+            node,
+            Reads(reads.runs, parabolas),
+            numbers,
+            CHANGES,
+            counting,
+            rows,
+            values,
+            out,
+            length,
+        )
     return is_needed
 
 
@@ -122,7 +133,7 @@ def take_common(node: Record, terms: Terms, draft: Draft, common: Floats, i: int
 
 @routine
 def multiply_kinks(
-    node: Record, indices: Indices, numbers: Floats, terms: Terms, row: int, draft: Draft
+    node: Record, reads: Reads, numbers: Floats, terms: Terms, row: int, draft: Draft
 ) -> int:
     """Add the kinks to an open draft for a LINEAR.
 
@@ -130,7 +141,7 @@ def multiply_kinks(
     """
     values, depth, work = terms.values, 0, 0
     for tap in range(node.taps):
-        address, run = tap_address(node, indices, row, tap), load_index(indices, node.runs + tap)
+        address, run = tap_address(node, reads, row, tap), load_index(reads.runs, tap)
         source, depth = handle_at(terms, address), depth + run
         count = count_of(terms, source)
         if count <= 1:

@@ -25,6 +25,7 @@ from roitest.engine.lanes import (
     LANES,
     Lanes,
     all_set,
+    bits,
     fill_indices,
     first_lanes,
     lane_sum,
@@ -32,6 +33,7 @@ from roitest.engine.lanes import (
     load_index,
     magnitude,
     multiply_add,
+    nonzero_indices,
     spread,
     store,
     store_index,
@@ -107,6 +109,14 @@ def handle_at(terms: Terms, address: int) -> int:
 def set_handle(terms: Terms, address: int, width: int, handle: int) -> None:
     for first in range(0, width, LANES):
         fill_indices(terms.handles, address + first, handle, width - first)
+
+
+@inlined
+def set_exact(terms: Terms, address: int, width: int) -> None:
+    """`set_handle`, but it leaves memory untouched if it can."""
+    for first in range(0, width, LANES):
+        if bits(first_lanes(width - first) & nonzero_indices(terms.handles, address + first)):
+            fill_indices(terms.handles, address + first, EXACT, width - first)
 
 
 @inlined

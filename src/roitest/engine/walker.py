@@ -47,11 +47,11 @@ class Walker:
         self._evaluator, self._origin = evaluator, origin
         self._program = program = evaluator.program
         nodes, plane = program.nodes, program.plane
+        self._nodes, self._indices = program.with_whole_tables()
         self._memory = aligned_zeros(CURVE_PLANES * plane + SCRATCH, np.float64)
         self._planes = self._memory[:-SCRATCH].reshape(-1, plane)
         for base, constants in program.constants:
             self._planes[1, base : base + len(constants)] = constants
-        self._counting = np.arange(nodes["rows"].max(initial=0), dtype=np.int32)
         self._degrees = np.full((2, len(nodes)), MOST_DEGREE, np.int64)
         self._first_curved = np.flatnonzero(nodes["is_curved"])[:3]
         self._powers: Floats = np.ones(MOST_DEGREE + 1)
@@ -87,12 +87,12 @@ class Walker:
         for last in self._pauses[self._pauses.index(first) + 1 if first else 0 :]:
             evaluator.checkpoint()
             evaluator.work += evaluate_curves(
-                program.nodes,
-                program.indices,
+                self._nodes,
+                self._indices,
                 program.numbers,
                 self._memory,
                 program.plane,
-                self._counting,
+                program.everything.rows,
                 self._degrees,
                 powers,
                 evaluator.line,

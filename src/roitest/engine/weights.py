@@ -8,7 +8,7 @@ Both are linear, so each coefficient of a band or a curve goes through on its ow
 import numpy as np
 
 from roitest.arrays import Floats, Indices
-from roitest.engine.access import Record, read, write
+from roitest.engine.access import Reads, Record, read, write
 from roitest.engine.jit import inlined, routine
 from roitest.engine.lanes import (
     HAS_WIDE_REGISTERS,
@@ -35,29 +35,28 @@ VALUES, CHANGES, RADII = np.arange(3)
 @routine
 def weigh(
     node: Record,
-    indices: Indices,
+    reads: Reads,
     numbers: Floats,
     part: np.int64,
-    table: Indices,
     rows: Indices,
     owners: Indices,
     source: Floats,
     out: Floats,
     width: int,
 ) -> None:
-    """out[row] = the node's weights applied to what table[row] reads of `source`, for `rows`.
+    """out[row] = the node's weights applied to what the row reads of `source`, for `rows`.
 
     Args:
-        node: With `indices` and `numbers`, as for `kernels.evaluate`.
+        node: With `numbers`, as for `kernels.evaluate`.
+        reads: Where each tap starts in `source`, and its run.
         part: `VALUES`, `CHANGES` or `RADII`.
-        table: rows × taps, flat: where each tap starts in `source`.
-        rows: The rows of `table` to compute.
+        rows: The rows of that table to compute.
         owners: For each of those, the node's row whose weights it takes.
         source: A plane of memory, or the terms' values.
         out: Where row 0 starts.
         width: The length of a row of `out`.
     """
-    runs, bias = indices[node.runs :], numbers[node.bias :]
+    (runs, table), bias = reads, numbers[node.bias :]
     weights = numbers[node.magnitudes if part == RADII else node.weights :]
     bias = bias[: len(bias) if part == VALUES else 0]
     if node.kind == Kind.LINEAR:

@@ -1,5 +1,6 @@
 """The working memory of one test. Pages of it that are never touched cost nothing."""
 
+import mmap
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from roitest.engine.allocation import whole_vectors
 from roitest.engine.lanes import LANES
 from roitest.engine.program import Program, aligned_zeros
 from roitest.engine.snapping import SCRATCH
+from roitest.engine.unpacking import WINDOW
 from roitest.graph.nodes import PLANES, Kind
 from roitest.limits import MAX_UNITS
 
@@ -25,19 +27,20 @@ class Workspace:
     def __init__(self, program: Program, threads: int) -> None:
         nodes, plane, room = program.nodes, program.plane, program.term_room
         self.threads = threads
+        self._window = WINDOW * int(nodes["taps"][nodes["segments"] > 0].max(initial=0))
         self._sizes = plane, program.total_rows, len(nodes)
         if plane + threads * room > MAX_UNITS:  # terms have 32-bit addresses too
             room = slots = 0
         else:
             slots = min(int(nodes["term_room"].sum()), MOST_ENTRIES)
-        self.memory = aligned_zeros(PLANES * plane + threads * room + LANES, np.float64)
+        self.memory = _sparse_zeros(PLANES * plane + threads * room + LANES, np.float64, 2 * plane)
         """The planes, and after them the terms."""
         for base, constants in program.constants:
             self.memory[base : base + len(constants)] = constants
 
         names, first_entry = min(4 * plane, MOST_KINKS), len(terms.FIRST_ENTRIES)
         handles, entries = (
-            np.zeros(plane, np.int32),
+            _sparse_zeros(plane, np.int32),
             np.zeros(first_entry + threads * slots, np.int32),
         )
         entries[:first_entry] = terms.FIRST_ENTRIES
@@ -70,6 +73,7 @@ class Workspace:
             for _ in range(threads)
         ]
         """For each thread, what `rows.finish_rows` lists and computes for a whole tile."""
+        self.windows = [np.empty(self._window, np.int32) for _ in range(threads)]
 
     def forget_terms(self, grid: int) -> None:
         """The next pass snaps its terms to no finer a grid than this."""
@@ -80,7 +84,21 @@ class Workspace:
                 targets[:] = 0
 
     @cached_property
-    def cone_scratch(self) -> tuple[Array, Indices, Indices]:
-        """Marks, rows and steps."""
+    def cone_scratch(self) -> tuple[Array, Indices, Indices, Indices]:
+        """Marks, a window, rows and steps."""
         plane, rows, nodes = self._sizes
-        return np.zeros(plane, np.uint8), np.empty(rows, np.int32), np.empty((nodes, 3), np.int64)
+        window, steps = np.empty(self._window, np.int32), np.empty((nodes, 3), np.int64)
+        return _sparse_zeros(plane, np.uint8), window, np.empty(rows, np.int32), steps
+
+
+def _sparse_zeros(size: int, dtype: type, dense: int = 0) -> Array:
+    """Of which few will be written, but for the first `dense`.
+
+    NumPy's own come in huge pages, of which each write would claim a whole one.
+    """
+
+    itemsize = np.dtype(dtype).itemsize
+    pages = mmap.mmap(-1, size * itemsize, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_HUGEPAGE") and dense:
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, dense * itemsize)
+    return np.frombuffer(pages, dtype)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roitest.arrays import Floats, Shape
+from roitest.arrays import Array, Floats, Shape
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
 from roitest.errors import ImageError, ModelError, ModelMismatchError, OptionError
@@ -58,8 +58,13 @@ def symbolic_image(network: Network, shape: Shape) -> Tensor:
 
 def trace_network(network: Network, image: Floats, names: Sequence[str]) -> Trace:
     """Lower the named tensors, and refuse unless they agree with onnxruntime's."""
+    if np.ptp(image) == 0:  # a flat image would hide most mistakes
+        image = image + np.random.default_rng(0).random(image.shape) * max(abs(image.flat[0]), 1)
+    expected = None
     if image.size >= LARGE_IMAGE:
         require_engine_memory(footprint(network, image.shape, names).bytes)
+        # This way round, the graph reuses onnxruntime's memory. The other names a misfit's cause.
+        expected = _run_once(network, image, names)
     try:
         values = lower(
             network.proto, {network.image.name: symbolic_image(network, image.shape)}, names
@@ -76,16 +81,20 @@ def trace_network(network: Network, image: Floats, names: Sequence[str]) -> Trac
         if not isinstance(value, Tensor):
             raise OptionError(f"The tensor {name!r} does not depend on the image.")
         tensors[name] = value
-    _verify(network, tensors, image)
+    _verify(network, tensors, image, expected or _run_once(network, image, names))
     return Trace(network, image.shape[1:], tensors)
 
 
-def _verify(network: Network, tensors: dict[str, Tensor], image: Floats) -> None:
-    if np.ptp(image) == 0:  # a flat image would hide most mistakes
-        image = image + np.random.default_rng(0).random(image.shape) * max(abs(image.flat[0]), 1)
+def _run_once(network: Network, image: Floats, names: Sequence[str]) -> list[Array]:
     # Copies, since onnxruntime's own arrays keep all of its working memory alive.
-    expected = [values.copy() for values in network.run(image, list(tensors))]
+    results = [values.copy() for values in network.run(image, names)]
     network.close_sessions()
+    return results
+
+
+def _verify(
+    network: Network, tensors: dict[str, Tensor], image: Floats, expected: list[Array]
+) -> None:
     with Evaluator(Program(joined(list(tensors.values()))), flatten(image)) as evaluator:
         remaining = evaluator.values()
     for (name, tensor), theirs in zip(tensors.items(), expected, strict=True):

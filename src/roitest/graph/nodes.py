@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -17,6 +17,8 @@ import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.errors import LimitError
+from roitest.graph import tables
+from roitest.graph.tables import CHUNK, Table, distinct_rows, packed
 from roitest.limits import ENGINE_REMEDY, MAX_UNITS, require_engine_memory
 
 ZERO = 0
@@ -27,9 +29,6 @@ PLANES = 3
 
 BYTES_PER_VALUE = 8 * PLANES + 4
 """Those three as float64, and a handle for the value's terms."""
-
-CHUNK = 2**16
-"""Large arrays of addresses are worked on in such pieces: fresh memory costs more than the work."""
 
 
 class Kind(IntEnum):
@@ -64,8 +63,8 @@ class Smooth(IntEnum):
 class Node:
     kind: Kind
     width: int
-    table: Indices
-    """rows × taps: the address at which each tap starts."""
+    table: Table
+    """rows × taps: the address at which each tap starts. A graph may pack it."""
     runs: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
     """How many consecutive values each tap reads. Lane by lane, a run of 1 is broadcast."""
     weights: Floats = field(default_factory=lambda: np.zeros((1, 1, 1)))
@@ -132,6 +131,9 @@ class Graph:
             raise LimitError(
                 f"The network has over {MAX_UNITS:,} values at this image size. {ENGINE_REMEDY}."
             )
+        if isinstance(node.table, np.ndarray) and node.table.size >= tables.LEAST_PACKED:
+            widths = np.array([each.width for each in self.nodes])
+            node = replace(node, table=packed(node.table, node.runs, self._base_array, widths))
         self._table_bytes += node.table.nbytes
         self.require_room(node.size, taps=0)
         self.nodes.append(node)
@@ -141,9 +143,8 @@ class Graph:
 
     def require_room(self, values: int, taps: int) -> None:
         """Refuse, before anything is built, a layer that could not be evaluated."""
-        # Tables exist twice: here and in the compiled program.
-        tables = 2 * (self._table_bytes + 4 * taps)
-        require_engine_memory(tables + 8 * PLANES * values)
+        # Tables exist twice: here and in the compiled program. A new one is whole at first.
+        require_engine_memory(2 * (self._table_bytes + 4 * taps) + 8 * PLANES * values)
 
     def fork(self) -> Graph:
         """A copy that can grow without changing this graph. The nodes are shared."""
@@ -178,7 +179,7 @@ class Graph:
     def sources(self, number: int) -> list[int]:
         """The nodes that node `number` reads."""
         if number not in self._sources:
-            self._sources[number] = self.owners(self.nodes[number].table)
+            self._sources[number] = self.owners(distinct_rows(self.nodes[number].table))
         return self._sources[number]
 
     def ancestors(self, address: Indices) -> list[int]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from roitest.arrays import Array, Floats, Indices
 from roitest.graph.nodes import ZERO, Kind, Node, Smooth, row_chunks
+from roitest.graph.tables import whole
 from roitest.graph.tensor import Tensor, append, as_floats
 
 # Past this many separate runs of channels, copying or going value by value is cheaper.
@@ -60,7 +61,7 @@ def tap_of(x: Tensor, tap: int) -> Tensor:
     for number in x.graph.owners(x.address):
         node, held = x.graph.nodes[number], owner == number
         row, lane = np.divmod(x.address[held] - x.graph.bases[number], node.width)
-        start = node.table[row, tap]
+        start = whole(node.table)[row, tap]
         result[held] = start + lane * ((node.runs[tap] > 1) & (start != 0))
     return x.at(result)
 
@@ -88,12 +89,12 @@ def linear(x: Tensor, window: Indices, weights: Floats, bias: Floats) -> Tensor:
     if len(breaks) >= min(MAX_RUNS, max(x.shape[1] // 2, 4)):
         x, breaks = copy_in_order(x), breaks[:0]
     edges = np.concatenate([[0], breaks, [x.shape[1]]])
-    starts = np.concatenate(
-        [x.address[:, edges[:-1]], np.full((1, len(edges) - 1), ZERO, np.int32)]
-    )
+    starts = np.full((len(x.address) + 1, len(edges) - 1), ZERO, np.int32)
+    starts[:-1] = x.address[:, edges[:-1]]
     table = np.empty((len(window), window.shape[1] * starts.shape[1]), np.int32)
     for rows in row_chunks(window):
-        table[rows] = starts.take(window[rows], axis=0).reshape(table[rows].shape)
+        out = table[rows].reshape(*window[rows].shape, -1)
+        starts.take(window[rows], axis=0, out=out, mode="wrap")  # which alone writes in place
     blocks = [tap[start:stop] for tap in weights for start, stop in pairwise(edges)]
     kept, blocks = _merged_taps(table, blocks)
     node = Node(
@@ -242,15 +243,19 @@ def _lane_axis(taps: Tensor) -> int | None:
 
 def _follows(address: Indices, step: int) -> Array:
     """For [..., lanes, taps]: does each lane lie `step` after the one before, in every row?"""
-    follows = np.ones((max(address.shape[-2] - 1, 0), address.shape[-1]), bool)
+    lanes, taps = address.shape[-2:]
+    if lanes < 2 or taps == 0:
+        return np.ones((max(lanes - 1, 0), taps), bool)
+    follows = np.ones(lanes * taps, bool)
     while address.ndim > 2 and len(address) == 1:
         address = address[0]
     for rows in row_chunks(address) if address.ndim > 2 else [slice(None)]:
-        before, after = address[rows][..., :-1, :], address[rows][..., 1:, :]
-        if not (is_next := after - before == step).all():
-            is_next |= (before == ZERO) & (after == ZERO)
-            follows &= is_next.all(axis=tuple(range(address.ndim - 2)))
-    return follows
+        flat = address[rows].ravel()  # NumPy is slow along axes as short as these
+        before, after = flat[:-taps], flat[taps:]
+        is_apart = (after - before != step) & ((before != ZERO) | (after != ZERO))
+        is_apart &= np.tile(follows, len(flat) // follows.size)[:-taps]  # only what is news
+        follows[np.flatnonzero(is_apart) % follows.size] = False
+    return follows.reshape(lanes, taps)[:-1]
 
 
 def _lane_runs(address: Indices) -> Iterator[tuple[slice, Indices]]:

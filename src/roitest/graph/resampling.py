@@ -45,4 +45,9 @@ def interpolate(
 
 
 def nearest(x: Tensor, axis: int, positions: Array) -> Tensor:
-    return x.at(np.take(x.address, positions.astype(int), axis=axis, mode="clip"))
+    # In the order of memory, since `take` would put the channels first and slow all that follows.
+    order = np.argsort([-abs(stride) for stride in x.address.strides], kind="stable").tolist()
+    taken = x.address.transpose(order).take(
+        positions.astype(int), order.index(axis % x.ndim), mode="clip"
+    )
+    return x.at(taken.transpose(np.argsort(order)))

@@ -68,7 +68,11 @@ class _FromOutput(ScoreMap):
 
     @property
     def needs(self) -> Needs:
-        return Needs((self.name,) if self.name else (), channels=self != Output(self.name))
+        return Needs((self.name,) if self.name else (), channels=self._reads_channels)
+
+    @property
+    def _reads_channels(self) -> bool:
+        return True
 
     def tensors(self, runner: Runner) -> tuple[str, ...]:
         return (runner.tensor_named(self.name),) if self.name else tuple(runner.outputs)
@@ -83,6 +87,10 @@ class Output(_FromOutput):
     """A model's output of the image's size. Of a two-class softmax, the default is class 1."""
 
     channel: int | None = None
+
+    @property
+    def _reads_channels(self) -> bool:
+        return self.channel is not None
 
     def describe(self) -> str:
         return f"{_channel_words(self.channel)}its output{f' {self.name}' if self.name else ''}"

@@ -26,6 +26,8 @@ Search: TypeAlias = Literal["auto", "engine", "lattice"]
 ScoreFunction: TypeAlias = Callable[[Floats, Bools, Floats], float]
 """Of an image, a region and the score map."""
 
+_SEARCHES, _BACKGROUND = get_args(Search), Background()
+
 
 class Record(NamedTuple):
     """One scan, with all that is its own. What it lacks comes from the specification."""
@@ -117,7 +119,7 @@ class Specification:
     """None tests the whole region."""
 
     def __post_init__(self) -> None:
-        require_choice("search", self.search, get_args(Search))
+        require_choice("search", self.search, _SEARCHES)
         require_choice("alternative", self.alternative, ALTERNATIVES)
         for name in ("rtol", "atol", "time_limit"):
             value = getattr(self, name)
@@ -161,7 +163,7 @@ class Specification:
     @property
     def comparison(self) -> Contrast:
         """`contrast`, whether it was left out or given as a function."""
-        return Background() if self.contrast is None else as_contrast(self.contrast)
+        return _BACKGROUND if self.contrast is None else as_contrast(self.contrast)
 
     def tolerance(self, family: int = 1, share: float = 1.0) -> Tolerance:
         """For one of `family` tests, judged by Holm's method at this share of the level."""
@@ -170,12 +172,19 @@ class Specification:
 
     def completed(self, record: Record) -> Record:
         reference = self.comparison.references()
-        shared = Record(record.image, self.mask, self.sigma, self.template)
         images = None if reference is None else reference.images
-        shared = shared._replace(references=images, patient=self.patient, stratum=self.stratum)
-        whole = Record._make(b if a is None else a for a, b in zip(record, shared, strict=True))
         # A scan's own mask, such as one that leaves out its padding, narrows the shared one.
         mask = without_dust(self.mask)
         for own in (record.mask, getattr(record.image, "measured", None)):
             mask = mask if own is None else within(mask, own)
-        return whole._replace(image=filled(record.image, mask), mask=mask)
+        return Record(
+            filled(record.image, mask),
+            mask,
+            self.sigma if record.sigma is None else record.sigma,
+            self.template if record.template is None else record.template,
+            images if record.references is None else record.references,
+            record.prediction,
+            self.patient if record.patient is None else record.patient,
+            self.stratum if record.stratum is None else record.stratum,
+            record.grid,
+        )

@@ -160,7 +160,11 @@ def test_only_a_value_gated_by_its_own_clip_is_a_hard_swish(kind, is_fused):
 
 def test_a_step_is_exact_unless_it_may_switch():
     centre, slope, radius = evaluator_for(one_layer("Step", 0), 0).bands(0.3, 0.05)
-    assert set(zip(centre, slope, radius, strict=True)) == {(0, 0, 0), (1, 0, 0), (0.5, 0, 0.5)}
+    assert set(zip(centre, slope, radius.round(9), strict=True)) == {
+        (0, 0, 0),
+        (1, 0, 0),
+        (0.5, 0, 0.5),
+    }
 
 
 @pytest.mark.parametrize("lanes", [1, 3, 11])

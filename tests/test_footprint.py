@@ -94,18 +94,20 @@ def traced_peak(work):
         tracemalloc.stop()
 
 
-def test_the_estimate_is_near_the_memory_taken(monkeypatch):
+def test_the_estimate_is_near_the_memory_taken():
     proto, image = volume_unet(), noise(0, (4, 32, 32, 32))
     network = network_of(proto, image.shape)
     roitest.load_model(proto)(image[:, :2, :2, :2])  # loads the kernels
-    # Room for terms is reserved in full, which tracemalloc counts even if it is never touched.
-    monkeypatch.setattr("roitest.engine.term_plan.MOST_TERM_VALUES", 2**21)
+    mapped = []
 
     def one_pass():
         (scores,) = trace_network(network, image, network.outputs).tensors.values()
-        Evaluator(Program(scores), image.ravel()).bands(0.0, 1.0)
+        evaluator = Evaluator(Program(scores), image.ravel())
+        evaluator.bands(0.0, 1.0)
+        mapped.append(evaluator.memory.nbytes)  # which tracemalloc does not see
 
-    assert 0.5 < footprint(network, image.shape).bytes / traced_peak(one_pass) < 2
+    taken = traced_peak(one_pass) + mapped[0]
+    assert 0.5 < footprint(network, image.shape).bytes / taken < 2
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_takes_memory():

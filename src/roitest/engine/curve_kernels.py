@@ -44,7 +44,7 @@ from roitest.engine.lanes import (
     store,
     where,
 )
-from roitest.engine.rules import smooth_parts
+from roitest.engine.rules import SLACK, smooth_parts
 from roitest.engine.unpacking import whole_reads
 from roitest.engine.weights import CHANGES, RADII, VALUES, weigh
 from roitest.graph.nodes import Kind
@@ -432,4 +432,4 @@ def _expand_lane(node: Record, x: float, size: float, order: int, series: Floats
         for k in range(1, order + 1):
             series[(k + 1) * LANES] = 0.0
         parts = smooth_parts(node.function, node.exponent, x, 0.0, size)
-        series[LANES], series[0] = parts[0], abs(parts[3]) * size + parts[4]
+        series[LANES], series[0] = parts[0], (abs(parts[3]) * size + parts[4]) * (1 + SLACK)

@@ -193,7 +193,7 @@ def choose_side(
     """
     zero, value = spread(0.0), coefficient(memory, x, 0) - spread(level)
     doubt = size_from(memory, x, 1, degree, span.powers) + radius_of(memory, x)
-    settled = magnitude(value) >= doubt
+    settled = magnitude(value) - doubt >= zero  # not if both are infinite
     if all_set(settled):
         return value >= zero, settled, zero
     store(span.scratch, 0, value)

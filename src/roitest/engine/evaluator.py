@@ -72,8 +72,8 @@ class Evaluator:
         job = (
             cone,
             0 if half_width is None else self.program.plane,
-            centre,
-            half_width or 0.0,
+            float(centre),
+            float(half_width or 0),
             progress,
         )
         if self._helpers is None or threads == 1:

@@ -22,12 +22,12 @@ from roitest.stats.pvalues import merged
 SURVEY_PATIENCE = 15.0
 # None is looked for in the first few passes, since tracing its cone costs as much as one.
 LEAST_PATIENCE = 10 * PASS_OVERHEAD
-# The opening stride is twice as long for so many nonlinear nodes, and longer still for fewer.
+# With far fewer nonlinear nodes than this, bands stay narrow over a longer opening stride.
 SHALLOW = 12
 # What is left of a stride that failed.
-RETRY_OUTSIDE, RETRY_INSIDE = 0.7, 0.5
+RETRY_OUTSIDE, RETRY_INSIDE, RETRY_SWAMPED = 0.7, 0.5, 0.06
 # Strides aim at margins of this many radii, and a radius grows with about this power of a stride.
-AIM, STEEPNESS = 2.5, 3.7
+AIM, STEEPNESS = 2.5, 3.2
 # Bands can be narrow right up to the stride at which terms collapse, so growth is cautious after
 # a failure, and takes some successes to recover.
 MOST_GROWTH, LEAST_GROWTH, RECOVERY, CAUTION = 8.0, 1.05, 1.2, 0.3
@@ -168,8 +168,10 @@ class Frontier:
         If it hems the image in from both sides, one more takes all that it left between.
         """
         origin = self._prover.origin
-        reach = self._first_stride * (1 + SHALLOW / max(self._program.nonlinear_nodes, 1))
+        reach = self._first_stride * max(SHALLOW / max(self._program.nonlinear_nodes, 1), 2.0)
         done = self._ledger.prove(origin - reach, origin + reach)
+        if done.report.is_swamped:
+            self._pacer.rule_out(2 * reach, self._prover.evaluator.work + PASS_OVERHEAD)
         sides = [Gap(direction, direction * origin, math.inf, reach) for direction in (-1, 1)]
         low, high = done.report.possible
         is_hemmed_in = origin - reach < low < origin < high < origin + reach
@@ -205,11 +207,13 @@ class Frontier:
             done, gaps = self._stride(gap)
         else:
             return self._give_up(gap, resolution)
-        decided = done.stretch[1] - done.stretch[0]
-        if gap.far - gap.near > SLIVER * decided:
+        length, work = done.stretch[1] - done.stretch[0], self._prover.evaluator.work - work
+        if gap.far - gap.near > SLIVER * length:
+            if done.report.is_swamped:
+                self._pacer.rule_out(length, work + PASS_OVERHEAD)
             for low, high in done.undecided:
-                decided -= high - low
-            self._pacer.record(decided, self._prover.evaluator.work - work + PASS_OVERHEAD)
+                length -= high - low
+            self._pacer.record(length, work + PASS_OVERHEAD)
         return Progress(gaps, done.inside)
 
     def _stride(self, gap: Gap) -> tuple[Pass, list[Gap]]:
@@ -318,7 +322,10 @@ def _retry(gap: Gap, done: Pass, near: float, far: float) -> Gap:
     at_start, at_end = done.report.ends[:: gap.direction]
     failures = gap.failures + 1 if far - near > 0.9 * (end - start) else 0
     stride = (end - start) * 0.5 ** max(failures - USUAL_FAILURES, 0)
-    stride *= RETRY_OUTSIDE if gap.follows_outside else RETRY_INSIDE
+    if done.report.is_swamped and not gap.follows_outside:
+        stride *= RETRY_SWAMPED
+    else:
+        stride *= RETRY_OUTSIDE if gap.follows_outside else RETRY_INSIDE
     retry = gap.part(near, gap.far if far >= end else far, stride)
     retry.failures = failures
     if near - gap.near > RESOLUTION * max(abs(near), 1.0):

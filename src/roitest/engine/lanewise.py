@@ -20,6 +20,7 @@ from roitest.engine.access import (
 from roitest.engine.jit import inlined, routine
 from roitest.engine.lanes import LANES, Lanes, lane, load, load_index, magnitude, spread, store
 from roitest.engine.rules import (
+    SLACK,
     Band,
     Parts,
     hard_swish_parts,
@@ -132,7 +133,8 @@ def _curved(
         centre, slope, square = centre + parts[0], slope + parts[1], square + parts[2]
         rest = rest + (magnitude(scale) * parts[4] + _carry(tap, scale * parts[3], x[2], *place))
     parabola = scale * square * spread(0.5)  # τ² = (1 + ε) / 2
-    return scale * centre + shift + parabola, scale * slope, parabola, rest
+    slack = (magnitude(parabola) + rest) * spread(SLACK)
+    return scale * centre + shift + parabola, scale * slope, parabola, rest + slack
 
 
 @inlined

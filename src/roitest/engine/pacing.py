@@ -65,10 +65,14 @@ class Pacer:
         self._can_step = can_step
         self._round, self._strides, self._steps, self._all = _Tally(), _Tally(), _Tally(), _Tally()
         self._rounds = self._next_trial = 0
+        self._failed_paces: dict[bool, list[float]] = {False: [], True: []}
+        """Of the strides and of the steps that were swamped, had they succeeded."""
 
     def record(self, length: float, work: float) -> None:
         """A pass decided so much of the line."""
         latest = self._round
+        if length > 0 and self._rounds < LEAST_ROUNDS:
+            self.best_pace = math.inf
         latest.passes += 1
         latest.length += length
         latest.work += work
@@ -84,6 +88,20 @@ class Pacer:
         if self._rounds >= LEAST_ROUNDS and self._all.work > 4 * PATIENCE:
             steps = self._steps.pace if self._steps.work else 0.0
             self.best_pace = max(self._all.pace, self._strides.pace, steps)
+
+    def rule_out(self, length: float, work: float) -> None:
+        """A pass of this length was swamped, so its kind's pace is lower.
+
+        While no pass has decided anything, that shows a hopeless search long before the rounds do.
+        """
+        strides, steps = self._failed_paces[False], self._failed_paces[True]
+        self._failed_paces[self.is_stepping].append(length / work)
+        if self._all.length + self._round.length > 0 or len(strides) < 2:
+            return
+        if steps or not self._can_step:
+            self.best_pace = max(min(strides), min(steps, default=0.0))
+        elif work > PATIENCE / 4:
+            self.step_if_slow()
 
     def step_if_slow(self) -> None:
         """Strides have failed altogether. If they were brisk until now, steps would fail too."""

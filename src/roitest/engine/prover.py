@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roitest.arrays import Array, Bools, Floats, Indices, Interval
+from roitest.arrays import Bools, Floats, Indices, Interval
 from roitest.caching import RecentItems
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.jit import announcing, kernel
@@ -24,6 +24,10 @@ from roitest.graph.nodes import PLANES
 
 # Strides below this share of the position are lost in rounding.
 RESOLUTION = 1e-13
+# A margin below this share of a typical one may be nothing but rounding.
+ROUNDING = 1e-13
+# Bands so many times wider than a typical margin say that the stride was far too long.
+SWAMPED = 1000.0
 # What a pass costs in Python, as multiply-adds.
 PASS_OVERHEAD = 100_000
 # Besides the region, a survey looks at this many of the other pixels nearest to zero.
@@ -65,6 +69,8 @@ class Report(NamedTuple):
     ends: tuple[End, End]
     holds: Floats
     """2 × members: where each condition is proven to hold."""
+    is_swamped: bool
+    """Every band is far wider than the margins, or unknown."""
     allowance: float = 0.0
     """For a pass on curves, the one that was in effect."""
 
@@ -89,6 +95,10 @@ class Prover:
         self._required = required = conditions.required
         self._margins = conditions.observed
         self._above = self._margins > 0
+        sample = sorted(map(abs, self._margins[:: len(self._above) // 8 + 1].tolist()))
+        self._typical_margin = sample[len(sample) // 2]
+        self.is_blurred = False
+        """Did rounding decide a condition, as where two ways to one value tie?"""
         if required is None:
             members = np.arange(len(self._above), dtype=np.int32)
             self.everything = Group(members, evaluator.program.everything)
@@ -134,17 +144,25 @@ class Prover:
         evaluator = self.evaluator
         self.passes += 1
         holds = np.empty((2, len(group.members)))
-        inside, possible, at_low, at_high = _decide(
+        inside, possible, at_low, at_high, narrowest, is_blurred = _decide(
             evaluator.memory,
             evaluator.program.plane,
             evaluator.program.outputs,
-            self._above,
+            self._margins,
+            ROUNDING * self._typical_margin,
             group.members,
             low,
             high,
             holds,
         )
-        return Report(inside, possible, (End(*at_low), End(*at_high)), holds)
+        self.is_blurred |= is_blurred
+        return Report(
+            inside,
+            possible,
+            (End(*at_low), End(*at_high)),
+            holds,
+            narrowest > SWAMPED * self._typical_margin > 0,
+        )
 
     @cached_property
     def watched(self) -> Group:
@@ -163,13 +181,14 @@ def _decide(
     memory: Floats,
     plane: int,
     outputs: Indices,
-    above: Array,
+    observed: Floats,
+    rounding: float,
     members: Indices,
     low: float,
     high: float,
     holds: Floats,
-) -> tuple[Interval, Interval, tuple[int, float], tuple[int, float]]:
-    """Solve the members' bands for where they clear zero. Returns the fields of a `Report`.
+) -> tuple[Interval, Interval, tuple[int, float], tuple[int, float], float, bool]:
+    """Solve the members' bands for where they clear zero.
 
     With margin + slope · τ ± radius signed so that positive is right, a condition
 
@@ -180,25 +199,35 @@ def _decide(
         memory: The bands that a pass over the stretch has left.
         plane: The distance in `memory` from a centre to its slope, and on to its radius.
         outputs: The address of each condition's value.
-        above: For each condition, whether its value must be positive.
+        observed: For each condition, its value in the image, whose side of zero it must keep.
+        rounding: Values this near to zero may be zero.
         members: The conditions to decide.
         low: Where the stretch starts, at τ = −1.
         high: Where it ends, at τ = 1.
         holds: 2 × members, filled with the ends of the part on which each one holds.
+
+    Returns:
+        The fields of a `Report`, the least radius, and whether some condition is all but zero
+        both here and in the image.
     """
     middle, half = (low + high) / 2, (high - low) / 2
     inside_from = possible_from = low
     inside_to = possible_to = high
     suspect_low = suspect_high = -1
     excess_low = excess_high = -math.inf
+    narrowest, is_blurred = math.inf, False
     for i in range(len(members)):
         member = members[i]
-        at, sign = outputs[member], 1.0 if above[member] else -1.0
+        at, sign = outputs[member], 1.0 if observed[member] > 0 else -1.0
         # Signed so that the condition holds where margin + slope · τ is positive.
         margin, slope = sign * memory[at], sign * memory[at + plane]
         radius = memory[at + 2 * plane]
+        if abs(observed[member]) <= rounding:
+            is_blurred |= 0 < abs(margin) + abs(slope) + radius <= rounding
         start, stop = math.inf, -math.inf
-        if not math.isfinite(margin + slope + radius):
+        is_known = math.isfinite(margin + slope + radius)
+        narrowest = min(narrowest, radius) if is_known else narrowest
+        if not is_known:
             margin, slope, radius = 0.0, 0.0, 1.0
         elif slope == 0:
             # A score equal to the threshold is not above it.
@@ -229,4 +258,6 @@ def _decide(
         (possible_from, possible_to),
         (suspect_low, excess_low),
         (suspect_high, excess_high),
+        narrowest,
+        is_blurred,
     )

@@ -227,5 +227,5 @@ def rectify_row(node: Record, memory: Floats, plane: int, row: int) -> None:
 
 @inlined
 def _ends(node: Record) -> int:
-    """Of its rectifier: none, the one at zero, or that and the ceiling."""
+    """Of its rectifier: none, the one at zero, or that and a ceiling, which never comes alone."""
     return int(node.leak != 1) + int(node.ceiling < math.inf)

@@ -22,6 +22,12 @@ Parts: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
     |f − constant − linear · τ − square · τ² − weight · e| ≤ remainder.
 """
 
+SLACK = 2.0**-40
+"""Each new radius is widened by this share. A band can be 10²⁰ times as wide as the values in it,
+and rounding at its own size would otherwise lose the edge at which they lie."""
+# Beyond this, a second derivative may underflow.
+_LARGEST_BENT = 1e100
+
 
 @inlined
 def enclose_max(p: Band, q: Band) -> tuple[Band, Flags, Flags]:
@@ -38,8 +44,8 @@ def enclose_max(p: Band, q: Band) -> tuple[Band, Flags, Flags]:
     # Heights are measured from q's centre, which keeps a narrow band's digits.
     lead = p_centre - q_centre
     doubt = magnitude(p_slope - q_slope) + p_radius + q_radius
-    p_wins = lead >= doubt
-    settled = p_wins | (zero - lead >= doubt)
+    p_wins = lead - doubt >= zero  # unlike lead >= doubt, not so if both are infinite
+    settled = magnitude(lead) - doubt >= zero
     centre = where(p_wins, p_centre, q_centre)
     slope = where(p_wins, p_slope, q_slope)
     radius = where(p_wins, p_radius, q_radius)
@@ -62,7 +68,7 @@ def enclose_max(p: Band, q: Band) -> tuple[Band, Flags, Flags]:
     band = (
         where(settled, centre, q_centre + (top + bottom) * half + unknown),
         where(settled, slope, chord),
-        where(settled, radius, larger((top - bottom) * half, zero)),
+        where(settled, radius, larger((top - bottom) * spread(0.5 + SLACK), zero)),
     )
     return band, p_wins, settled
 
@@ -220,7 +226,8 @@ def smooth_parts(
             least, most = min(least, bend), max(most, bend)
     weight, sag, bend = rise / half, half * half / 4, (most + least) / 2
     around_line = (max(most, 0.0) - min(least, 0.0)) * sag
-    if not (abs(weight) * radius + around_line < abs(rise) and math.isfinite(bend_low + bend_high)):
+    is_bounded = math.isfinite(bend_low + bend_high) and abs(centre) + half < _LARGEST_BENT
+    if not (is_bounded and abs(weight) * radius + around_line < abs(rise)):
         return middle, 0.0, 0.0, 0.0, abs(rise)  # f is monotone, so its two ends enclose it
     around_parabola = (most - least) * sag + abs(bend) * (abs(slope) + radius / 4) * radius
     if around_parabola < around_line / 2:

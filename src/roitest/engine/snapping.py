@@ -26,7 +26,7 @@ from roitest.engine.terms import (
     write_radii,
 )
 
-HARMLESS = 0.15
+HARMLESS = 0.1
 """Snapping may add about this share to a row's rest, if that saves terms."""
 
 # In `Terms.scratch`, a vector for each point of the grid: the change of slope there, and how far
@@ -40,7 +40,7 @@ _CHANGES, _BELOW, _ABOVE, SCRATCH = range(
 def simplify(node: Record, memory: Floats, terms: Terms, draft: Draft, address: int) -> bool:
     """Complete a draft's band, on the coarsest grid that adds little to its rest.
 
-    Returns whether its terms are worth keeping. These choices affect only speed.
+    Returns False if its terms are not worth keeping, or not finite, as their readers need.
     """
     size, rest = write_radii(terms, draft, address, node.width)
     if not math.isfinite(size + rest):

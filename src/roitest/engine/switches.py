@@ -23,10 +23,12 @@ from roitest.engine.lanes import (
     Flags,
     Lanes,
     bits,
+    count_bits,
     first_lanes,
     lane,
     load,
     load_index,
+    load_spread,
     lowest_bit,
     magnitude,
     spread,
@@ -188,18 +190,25 @@ def _term(change: float, at: float) -> float:
 
 
 @inlined
-def _sort(terms: Terms, draft: int) -> int:
-    """Bring `terms.order` up to date, and return the draft's number of terms."""
-    count = count_of(terms, draft)
-    for slot in range(load_index(terms.cursor, SORTED), count):
-        position, i = terms.kinks[2 * name_of(terms, draft, slot)], slot
-        while i > 1:
-            other = load_index(terms.order, i - 1)
-            if terms.kinks[2 * name_of(terms, draft, other)] <= position:
-                break
-            store_index(terms.order, i, other)
-            i -= 1
-        store_index(terms.order, i, slot)
+def _sort(terms: Terms, handle: int) -> int:
+    """Bring `terms.order` up to date, and return the draft's number of terms.
+
+    A kink's rank is the number of kinks to its left. For so few, counting is the quickest way.
+    """
+    count, places = count_of(terms, handle), terms.scratch
+    if load_index(terms.cursor, SORTED) == count:
+        return count
+    for slot in range(1, count):
+        places[slot - 1] = terms.kinks[2 * name_of(terms, handle, slot)]
+        store_index(terms.order, slot, 0)
+    store(places, count - 1, spread(math.inf))
+    for slot in range(1, count):
+        place, rank = load_spread(places, slot - 1), 1
+        for first in range(0, count - 1, LANES):
+            rank += LANES - count_bits(bits(load(places, first) >= place))
+        while load_index(terms.order, rank):  # a tie
+            rank += 1
+        store_index(terms.order, rank, slot)
     store_index(terms.cursor, SORTED, count)
     return count
 

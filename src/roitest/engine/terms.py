@@ -9,8 +9,8 @@ cancel. So a row keeps a *term* for each kink upstream, the signed effect of its
 
 The row is thus a polyline in τ, and an exact one while its rest is zero. Smooth functions and
 products add the one shape that is no kink, the *parabola* ε = 2 · τ² − 1, which is every entry's
-first term. Memory always holds the band, which is true without the terms. A row that has none is
-`EXACT` or `COLLAPSED`, and its rest is its radius.
+first term. Memory always holds the band, which is true without the terms, and a lane whose radius
+is zero there has none. A row without terms is `EXACT` or `COLLAPSED`, and its rest is its radius.
 
 This file only stores terms. Those of one kink share a *name*, in whichever row. A row's entry is
 built in place, as a *draft* at the end of the thread's room, and kept by `commit`.
@@ -56,12 +56,12 @@ MOST_SORTED = 2 * FINEST_GRID
 # The slots of `Terms.cursor`. First, the thread's shares of the entries, names and values.
 NEXT_ENTRY, END_OF_ENTRIES, NEXT_NAME, END_OF_NAMES, FIRST_VALUE = range(5)
 # Then the pass's finest grid; the present node's number, and what is free of its values; and how
-# many of the draft's terms are sorted, and how many its sources had together.
+# many terms the draft had when it was last sorted, and how many its sources had together.
 GRID, NODE, NEXT_VALUE, END_OF_VALUES, SORTED, INCLUDED = range(5, 11)
 
 _PLACES = 2**31
-LAST_SERIAL = 2**61
-"""Once `Terms.targets` are past this, they must be cleared before another pass."""
+MOST_DRAFTS = 2**31
+"""`Terms.targets` must be cleared after so many, or their serial numbers could overflow."""
 
 
 class Draft(NamedTuple):
@@ -90,7 +90,7 @@ class Terms(NamedTuple):
     """For each name, the last draft to have a term for it: its serial number · 2³¹ + that term's
     place. The parabola's thus tells the present draft's serial number."""
     order: Indices
-    """The slots of the draft's first kinks, from left to right."""
+    """From place 1 on, the slots of the draft's kinks from left to right."""
     scratch: Floats
     """Room for a few vectors at each point of the finest grid."""
 

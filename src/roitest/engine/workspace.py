@@ -54,7 +54,8 @@ class Workspace:
             entry, name = first_entry + i * slots, terms.FINEST_GRID + i * names
             cursor[: terms.GRID] = entry, entry + slots, name, name + names, plane + i * room
             cursor[terms.NODE] = -1
-        self._targets = [np.zeros(len(kinks), np.int64) for _ in range(threads)]
+        self._targets = np.zeros((threads, len(kinks)), np.int64)
+        self._grid = self._drafts = 0
         self.term_arrays = [
             (
                 *(handles, entries, kinks.ravel(), cursor, targets),
@@ -77,11 +78,12 @@ class Workspace:
 
     def forget_terms(self, grid: int) -> None:
         """The next pass snaps its terms to no finer a grid than this."""
-        self._empty[:, terms.GRID] = grid
+        if grid != self._grid:
+            self._grid = self._empty[:, terms.GRID] = grid
         self._cursors[...] = self._empty
-        for targets in self._targets:
-            if targets[terms.PARABOLA] > terms.LAST_SERIAL:
-                targets[:] = 0
+        self._drafts += self._sizes[1]  # at most one for each row
+        if self._drafts > terms.MOST_DRAFTS:
+            self._drafts, self._targets[...] = self._sizes[1], 0
 
     @cached_property
     def cone_scratch(self) -> tuple[Array, Indices, Indices, Indices]:

@@ -18,6 +18,7 @@ from roitest.frontend.network import Network
 from roitest.frontend.registry import OPERATORS
 from roitest.frontend.sketching import Layer, Outline, Sketch, sketch_network
 from roitest.graph.nodes import BYTES_PER_VALUE
+from roitest.graph.tables import LEAST_PACKED
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _MATRIX_PRODUCTS = ("MatMul", "Gemm", "Einsum")
@@ -26,6 +27,8 @@ _HEADS = ("Sigmoid", "Softmax", "LogSoftmax")
 _FOLDED = ("Relu", "LeakyRelu", "Abs", "BatchNormalization", "Add", "Sub", "Mul", "Div")
 
 ADDRESS_BYTES = 4
+# A large convolution's table is packed to about so many rows for each line of pixels.
+PACKED_LINE = 16
 # Building a layer takes about this many arrays of addresses, each as large as all that it reads.
 BUILDING_COPIES = 4
 # Each weight is a float64 in the graph, again once folded, and twice in the program.
@@ -33,7 +36,7 @@ BYTES_PER_WEIGHT = 40
 # The image, the line, the contrast, and the scores with their conditions and backlogs.
 BYTES_PER_PIXEL = 60
 # Terms take up to about this much for each value, until the workspace's room for them is full.
-TERM_BYTES_PER_VALUE, MOST_TERM_BYTES = 32, 170_000_000
+TERM_BYTES_PER_VALUE, MOST_TERM_BYTES = 32, 280_000_000
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,7 @@ def _peak_bytes(outline: Outline, channels: int) -> int:
         if _only_moves(layer) or (layer.kind in _FOLDED and len(sources) == 1):
             # What follows a reshape, such as a group's statistics, cuts across the channels.
             stored[layer.output] = _Stored(owners, 1 if layer.kind == "Reshape" else lanes)
+            building = max(building, layer.output.size // BUILDING_COPIES)
             continue
         needs = _needs(layer, lanes, len(owners))
         stored[layer.output] = _Stored(frozenset([layer.output]), needs.lanes)
@@ -193,7 +197,8 @@ def _needs(layer: Layer, lanes: int, pieces: int) -> _Needs:
         groups, channels = layer.attributes.get("group", 1), layer.inputs[0].shape[1]
         if groups == 1 or groups < channels:
             table = reads * groups**2 // max(channels * shape[1], 1) * pieces
-            return _Needs(shape[1] // groups, table, max(table // groups, size))
+            kept = min(table, LEAST_PACKED + table * PACKED_LINE // max(shape[-1], 1))
+            return _Needs(shape[1] // groups, kept, max(table // groups, size))
     elif _has_weights(layer):
         width = max(shape[-1] if shape else 1, 1)
         return _Needs(width, size // width * pieces, max(size, layer.sources[0].size))

@@ -58,13 +58,13 @@ def symbolic_image(network: Network, shape: Shape) -> Tensor:
 
 def trace_network(network: Network, image: Floats, names: Sequence[str]) -> Trace:
     """Lower the named tensors, and refuse unless they agree with onnxruntime's."""
+    is_large = image.size >= LARGE_IMAGE
+    if is_large:
+        require_engine_memory(footprint(network, image.shape, names).bytes)
     if np.ptp(image) == 0:  # a flat image would hide most mistakes
         image = image + np.random.default_rng(0).random(image.shape) * max(abs(image.flat[0]), 1)
-    expected = None
-    if image.size >= LARGE_IMAGE:
-        require_engine_memory(footprint(network, image.shape, names).bytes)
-        # This way round, the graph reuses onnxruntime's memory. The other names a misfit's cause.
-        expected = _run_once(network, image, names)
+    # This way round, the graph reuses onnxruntime's memory. The other names a misfit's cause.
+    expected = _run_once(network, image, names) if is_large else None
     try:
         values = lower(
             network.proto, {network.image.name: symbolic_image(network, image.shape)}, names

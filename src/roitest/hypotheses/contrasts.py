@@ -117,7 +117,7 @@ class _OfMeans(Contrast):
 
     def channel_weights(self, channels: int) -> Floats:
         if self.channel is None:
-            return np.full(channels, 1 / channels)
+            return np.array([1 / channels] * channels)
         if not isinstance(self.channel, int | np.integer) or self.channel not in range(channels):
             raise OptionError(
                 f"The image has no channel {self.channel!r}: they run from 0 to {channels - 1}."

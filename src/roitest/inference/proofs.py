@@ -88,6 +88,7 @@ class Proof:
         self.line, self._direction, self._watch = line, line.direction(), watch
         self.obstacle: str | None = None
         """What stopped the last search, if not the tolerance or the time."""
+        self._is_blurred = False
         self.marking = marking if line.alone is None else _lesion_alone(marking, line.alone)
         self._conditions = Conditions(self.marking.margins.values, self.marking.required)
 
@@ -101,7 +102,7 @@ class Proof:
         for low, high in known.inside + known.undecided:
             below |= low <= statistic - margin <= high
             above |= low <= statistic + margin <= high
-        return None if below and above else _ON_EDGE
+        return None if below and above and not self._is_blurred else _ON_EDGE
 
     def search(
         self, connected: bool, *jobs: Callable[[Search], None], known: Truncation | None = None
@@ -119,6 +120,7 @@ class Proof:
                     watch.begin_part(index, len(jobs))
                 with contextlib.suppress(OutOfTimeError):
                     job(search)
+        self._is_blurred |= prover.is_blurred
         watch.share_done = float  # or the watch would keep the working memory alive
         if search.foreseen is not None:
             hours = search.foreseen / 3600

@@ -89,6 +89,15 @@ def gated_network(blocks, width=4):
     return net.model(net.conv(x, width, 1))
 
 
+def deep_network(depth, width=8):
+    net = Net(seed=depth)
+    x = net.conv("image", 1, width)
+    for level in range(depth):
+        y = net.conv(net.op("LeakyRelu" if level % 2 else "Relu", x), width, width)
+        x = net.op("Sub", y, x) if level % 3 else net.op("Max", y, net.upsample(net.pool(x)))
+    return net.model(x)
+
+
 def classifier(classes, head=None):
     """Global average pooling and a linear layer, with that layer's weights."""
     net = Net(seed=5)

@@ -2,15 +2,14 @@
 
 import numpy as np
 import pytest
+from enclosures import TAUS, WIDTHS, assert_encloses, evaluator_for
 from networks import Net, gated_network, noise, random_network, small_unet
 from onnx import TensorProto
 from plain_numpy import forward
 
-import roitest
 from roitest.engine.evaluator import Evaluator
 from roitest.engine.program import Program
 from roitest.engine.walker import Walker
-from roitest.frontend.trace import trace_network
 from roitest.graph import primitives
 from roitest.graph.nodes import Graph, Kind
 from roitest.graph.tensor import new_input
@@ -22,17 +21,6 @@ FUSED = ["Relu6", "GatedByClip", "GatedByOther", "ScaledProduct", "Pool", "Mean"
 STEPS = ["Step", "Where"]
 # A wide band can reach a pole or a negative root, where nothing is known.
 PARTIAL = {"Log", "Sqrt", "Pow", "Reciprocal", "Div", "Softsign", "Softmax", "Norm", "LayerNorm"}
-WIDTHS = (1e-4, 1e-3, 0.01, 0.05, 0.2, 3.0)
-TAUS = np.linspace(-1, 1, 21)
-
-
-def evaluator_for(proto, seed):
-    model, image = roitest.load_model(proto), noise(seed)[None]
-    network = model.network(image.shape)
-    (output,) = trace_network(network, image, network.outputs).tensors.values()
-    evaluator = Evaluator(Program(output), image.ravel())
-    evaluator.line[1] = noise(seed + 100).ravel()
-    return evaluator
 
 
 def one_layer(kind, seed):
@@ -68,19 +56,6 @@ def one_layer(kind, seed):
         "ReduceMax": lambda: net.op("ReduceMax", x, [2]),
     }
     return net.model(forms[kind]() if kind in forms else net.op(kind, x))
-
-
-def assert_encloses(proto, seed=0, half_widths=WIDTHS, least_known=1.0, oracle=None):
-    evaluator = evaluator_for(proto, seed)
-    for half_width in half_widths:
-        centre, slope, radius = evaluator.bands(0.3, half_width)
-        known = np.isfinite(centre + slope + radius)
-        assert known.mean() >= least_known
-        offsets = (0.3 + half_width * TAUS).reshape(-1, 1, 1, 1)
-        images = noise(seed) + offsets * noise(seed + 100)
-        truth = forward(oracle or proto, images).reshape(len(TAUS), -1)
-        slack = 1e-11 * (1 + np.abs(truth) + np.abs(centre))
-        assert (np.abs(truth - centre - slope * TAUS[:, None]) <= radius + slack)[:, known].all()
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -209,24 +184,6 @@ def test_smooth_gaps_shrink_with_the_square_of_the_width(activation):
     assert wide / narrow == pytest.approx(100, rel=0.05)
 
 
-def deep_network(depth, width=8):
-    net = Net(seed=depth)
-    x = net.conv("image", 1, width)
-    for level in range(depth):
-        y = net.conv(net.op("LeakyRelu" if level % 2 else "Relu", x), width, width)
-        x = net.op("Sub", y, x) if level % 3 else net.op("Max", y, net.upsample(net.pool(x)))
-    return net.model(x)
-
-
-@pytest.mark.parametrize("width", [3, 8, 11])
-def test_terms_enclose_and_keep_deep_bands_narrow(width):
-    evaluator = evaluator_for(deep_network(12, width), 0)
-    assert_encloses(deep_network(12, width), half_widths=np.geomspace(1e-4, 0.1, 12))
-    centre, _, radius = evaluator.bands(0.3, 1e-3)
-    # Through the weights' magnitudes alone, twelve layers would widen a band a billion times.
-    assert 0 < radius.max() < 0.01 * np.abs(centre).max()
-
-
 @pytest.mark.parametrize(("width", "size"), [(8, 3), (32, 5), (37, 3)])
 def test_a_depthwise_convolution_is_one_with_a_diagonal_kernel(width, size):
     """Wide ones keep their windows in registers. The oracle gets the full kernel."""
@@ -241,22 +198,6 @@ def test_a_depthwise_convolution_is_one_with_a_diagonal_kernel(width, size):
     assert_encloses(network(True), oracle=network(False))
 
 
-def test_running_out_of_room_for_terms_only_widens_bands(monkeypatch):
-    monkeypatch.setattr("roitest.engine.term_plan.MOST_TERM_VALUES", 4000)
-    assert_encloses(deep_network(4))
-    monkeypatch.undo()
-    monkeypatch.setattr("roitest.engine.workspace.MOST_ENTRIES", 20)
-    assert_encloses(deep_network(4))
-
-
-def test_threads_change_nothing(monkeypatch):
-    expected = evaluator_for(deep_network(6), 0).bands(0.3, 2e-3)
-    monkeypatch.setattr("roitest.engine.evaluator.SHARE_COST", 100)
-    monkeypatch.setattr("roitest.engine.evaluator.allowed_threads", lambda: 3)
-    with evaluator_for(deep_network(6), 0) as evaluator:
-        assert np.array_equal(evaluator.bands(0.3, 2e-3), expected)
-
-
 @pytest.mark.parametrize("seed", range(8))
 def test_a_cone_gives_what_the_whole_pass_gives(seed):
     evaluator = evaluator_for(random_network(seed), seed)
@@ -268,3 +209,24 @@ def test_a_cone_gives_what_the_whole_pass_gives(seed):
         found = evaluator.memory.reshape(3, -1)[:, program.outputs[chosen]]
         assert np.array_equal(found, expected[:, chosen])
         assert cone.cost < program.everything.cost
+
+
+@pytest.mark.parametrize("half_width", [50.0, 300.0, 1e3])
+@pytest.mark.parametrize("inner", ["Exp", "Square"])
+def test_a_very_wide_band_keeps_the_edge_at_which_its_values_lie(inner, half_width):
+    """Rounding at the band's own size must not put it wholly above a ceiling."""
+    net = Net()
+    steep = net.op("Mul", "image", 1e8)
+    x = net.op("Exp", "image") if inner == "Exp" else net.op("Mul", steep, steep)
+    evaluator = evaluator_for(net.model(net.op("Clip", x, 0.0, 6.0)), 0)
+    evaluator.line[:] = [[0.0], [1.0]]
+    centre, _, radius = evaluator.bands(0, half_width)
+    assert not (centre - radius > (1.0 if inner == "Exp" else 0.0)).any()
+
+
+def test_a_logarithm_whose_curvature_underflows_is_enclosed():
+    net = Net()
+    evaluator = evaluator_for(net.model(net.op("Log", net.op("Exp", "image"))), 0)
+    evaluator.line[:] = [[0.0], [1.0]]
+    centre, slope, radius = evaluator.bands(356.0, 0.1)[:, 0]
+    assert (np.abs(356 + 0.1 * TAUS - centre - slope * TAUS) <= radius + 1e-12).all()

@@ -232,3 +232,39 @@ def test_a_stretch_on_which_two_ranks_tie_is_crossed_in_long_strides():
     result = exact_test(blob_detector(), noise(512), sigma=1, select=roitest.TopK(6))
     assert result.status == "ok"
     assert result.passes < 200
+
+
+def test_a_ceiling_after_bands_far_too_wide_does_not_lose_the_set(monkeypatch):
+    monkeypatch.setattr("roitest.engine.pacing.PATIENCE", 1e7)
+    net = Net((1, 1, 4, 4), seed=0)
+    x = net.conv("image", 1, 16)
+    for _ in range(32):
+        x = net.conv(net.op("Relu", x), 16, 16)
+    proto = net.model(net.conv(net.op("Clip", x, 0.0, 6.0), 16, 1))
+    result = against_a_grid(proto, noise(0, (4, 4)), atol=0.02)
+    assert result.status == "ok"
+    assert not result.notes
+
+
+def test_a_tie_that_only_rounding_breaks_is_not_called_significant():
+    """The first two scores are the same sum, added up in another order."""
+    net = Net((1, 5))
+    first, second, third, *_ = (net.op("Gather", "image", [i], axis=1) for i in range(5))
+    one = net.op("Add", net.op("Add", first, second), third)
+    other = net.op("Add", first, net.op("Add", second, third))
+    proto = net.model(
+        net.op("Concat", one, other, net.op("Gather", "image", [2, 3, 4], axis=1), axis=1)
+    )
+    image = np.array([4.1, 0.1, 0.1, 0.5, -0.7])
+    assert (image[0] + image[1]) + image[2] != image[0] + (image[1] + image[2])
+    result = exact_test(proto, image, sigma=1, select=roitest.TopK(1))
+    assert result.pvalue == 1
+    assert "edge" in result.notes[0]
+
+
+def test_bands_that_are_swamped_at_any_useful_stride_are_given_up_at_once(monkeypatch):
+    monkeypatch.setattr("roitest.engine.pacing.PATIENCE", 1e6)
+    monkeypatch.setattr("roitest.engine.search.WORK_PER_SECOND", 1e4)
+    result = exact_test(gated_network(40), noise(0, (4, 4)), sigma=1, select=roitest.TopK(3))
+    assert "stopped early" in result.notes[-1]
+    assert result.passes <= 5

@@ -1,12 +1,39 @@
-"""Gives each node a place in memory, reusing that of nodes whose last reader has run."""
+"""Gets memory, and gives each node a place in it that is reused once its last reader has run."""
 
+import contextlib
+import mmap
 from collections.abc import Sequence
 
+import numpy as np
+
+from roitest.arrays import Array
 from roitest.engine.lanes import LANES
 
 
 def whole_vectors(size: int) -> int:
     return -(-size // LANES) * LANES
+
+
+def aligned_zeros(size: int, dtype: type) -> Array:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    padded: Array = np.zeros(size + 64, dtype)
+    start = -padded.ctypes.data % 64 // padded.itemsize
+    return padded[start : start + size]
+
+
+def sparse_zeros(size: int, dtype: type, dense: int = 0) -> Array:
+    """Aligned zeros of which few will be written, but for the first `dense`.
+
+    NumPy's own come in huge pages, and each write would claim a whole one.
+    """
+    itemsize = np.dtype(dtype).itemsize
+    try:
+        pages = mmap.mmap(-1, max(size, 1) * itemsize, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError from error
+    with contextlib.suppress(AttributeError, OSError):  # only some systems have huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, dense * itemsize)
+    return np.frombuffer(pages, dtype, size)
 
 
 def last_readers(sources: Sequence[Sequence[int]], outputs: Sequence[int]) -> list[int]:

@@ -25,12 +25,12 @@ LEAST_PATIENCE = 10 * PASS_OVERHEAD
 # With far fewer nonlinear nodes than this, bands stay narrow over a longer opening stride.
 SHALLOW = 12
 # What is left of a stride that failed.
-RETRY_OUTSIDE, RETRY_INSIDE, RETRY_SWAMPED = 0.7, 0.5, 0.06
+RETRY_OUTSIDE, RETRY_INSIDE, RETRY_SWAMPED = 0.75, 0.5, 0.06
 # Strides aim at margins of this many radii, and a radius grows with about this power of a stride.
 AIM, STEEPNESS = 2.5, 3.2
 # Bands can be narrow right up to the stride at which terms collapse, so growth is cautious after
 # a failure, and takes some successes to recover.
-MOST_GROWTH, LEAST_GROWTH, RECOVERY, CAUTION = 8.0, 1.05, 1.2, 0.3
+MOST_GROWTH, LEAST_GROWTH, RECOVERY, CAUTION = 8.0, 1.05, 1.15, 0.3
 # After so many failures in a row, strides shrink faster and faster.
 USUAL_FAILURES = 3
 # Work on a gap of fewer strides than this says nothing about the pace along the line.

@@ -11,7 +11,7 @@ import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import NODE
-from roitest.engine.allocation import first_fit, last_readers, whole_vectors
+from roitest.engine.allocation import aligned_zeros, first_fit, last_readers, whole_vectors
 from roitest.engine.curves import CURVE_PLANES, MOST_TRAILS
 from roitest.engine.kernels import relocate_table
 from roitest.engine.lanes import LANES
@@ -129,13 +129,6 @@ class Program:
         rows = np.arange(counts.max(initial=0), dtype=np.int32)
         steps = np.stack([np.arange(len(counts)), np.zeros_like(counts), counts], axis=1)
         return Cone(rows, steps, int(counts @ self.nodes["cost"]))
-
-
-def aligned_zeros(size: int, dtype: type) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    padded: Array = np.zeros(size + 64, dtype)
-    start = -padded.ctypes.data % 64 // padded.itemsize
-    return padded[start : start + size]
 
 
 class _Pool:

@@ -41,6 +41,8 @@ class Conditions(NamedTuple):
 
     observed: Floats
     required: Bools | None = None
+    scale: float = 0.0
+    """The size at which they round, if that is above a typical one's own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +98,7 @@ class Prover:
         self._margins = conditions.observed
         self._above = self._margins > 0
         sample = sorted(map(abs, self._margins[:: len(self._above) // 8 + 1].tolist()))
-        self._typical_margin = sample[len(sample) // 2]
+        self._typical_margin = max(sample[len(sample) // 2], conditions.scale)
         self.is_blurred = False
         """Did rounding decide a condition, as where two ways to one value tie?"""
         if required is None:

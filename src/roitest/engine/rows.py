@@ -88,7 +88,7 @@ def finish_rows(
         has_common = multiply_common(
             node, reads, numbers, radii, terms, listed, counting, tables, common
         )
-        work += has_common * drafted * node.cost
+        work += node.follows_curve * drafted * node.cost
     bare = reads, pointer(numbers), pointer(memory)
     for i in range(drafted):
         row, draft = load_index(listed, i), next_draft(node, terms)

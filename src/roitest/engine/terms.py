@@ -53,11 +53,12 @@ FINEST_GRID = 256
 MOST_SORTED = 2 * FINEST_GRID
 """A row with more terms than this is not followed through a switch."""
 
-# The slots of `Terms.cursor`. First, the thread's shares of the entries, names and values.
-NEXT_ENTRY, END_OF_ENTRIES, NEXT_NAME, END_OF_NAMES, FIRST_VALUE = range(5)
+# The slots of `Terms.cursor`. First, the thread's shares of the entries, names and values, and by
+# what it divides each node's room for values.
+NEXT_ENTRY, END_OF_ENTRIES, NEXT_NAME, END_OF_NAMES, FIRST_VALUE, DIVISOR = range(6)
 # Then the pass's finest grid; the present node's number, and what is free of its values; and how
 # many terms the draft had when it was last sorted, and how many its sources had together.
-GRID, NODE, NEXT_VALUE, END_OF_VALUES, SORTED, INCLUDED = range(5, 11)
+GRID, NODE, NEXT_VALUE, END_OF_VALUES, SORTED, INCLUDED = range(6, 12)
 
 _PLACES = 2**31
 MOST_DRAFTS = 2**31
@@ -156,10 +157,12 @@ def term_at(draft: Draft, slot: int) -> int:
 def begin_node(node: Record, number: int, terms: Terms) -> None:
     """Turn to the node's room for terms, unless this thread has already done some of its rows."""
     if load_index(terms.cursor, NODE) != number:
-        start = load_index(terms.cursor, FIRST_VALUE) + node.term_base
+        base, divisor = load_index(terms.cursor, FIRST_VALUE), load_index(terms.cursor, DIVISOR)
         store_index(terms.cursor, NODE, number)
-        store_index(terms.cursor, NEXT_VALUE, start)
-        store_index(terms.cursor, END_OF_VALUES, start + node.term_room)
+        store_index(terms.cursor, NEXT_VALUE, base + padded(node.term_base // divisor))
+        store_index(
+            terms.cursor, END_OF_VALUES, base + (node.term_base + node.term_room) // divisor
+        )
 
 
 @inlined

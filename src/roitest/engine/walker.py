@@ -12,10 +12,11 @@ import numpy as np
 
 from roitest.arrays import Floats
 from roitest.engine.access import Record
+from roitest.engine.allocation import aligned_zeros
 from roitest.engine.curve_kernels import SCRATCH, evaluate_curves, restore_curves
 from roitest.engine.curves import CURVE_PLANES, MOST_DEGREE, MOST_TRAILS
 from roitest.engine.evaluator import SLICE_COST, Evaluator
-from roitest.engine.program import Program, aligned_zeros
+from roitest.engine.program import Program
 
 # Waists lie at least this share of the work apart.
 LEAST_STAGE = 1 / 20

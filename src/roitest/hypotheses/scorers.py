@@ -32,6 +32,8 @@ class Margins(NamedTuple):
     values: Floats
     compiled: Any = None
     """If the engine computed them: the `CompiledMargins` that does so for any image."""
+    scale: float = 0.0
+    """That of the scores, if these are differences between them that may all be far smaller."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -204,6 +204,7 @@ class TopK(_OnMap):
 
         if region.any() and margins.compiled is not None:  # only a proof needs signs
             margins = self._evaluate(scorer, scores, ranking, keep=False)
+            margins = margins._replace(scale=abs(float(runner_up)))
         return Marking(region, margins, is_pixelwise=False, choice=scores)
 
     def _is_allowed(self) -> bool:

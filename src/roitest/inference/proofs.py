@@ -90,7 +90,8 @@ class Proof:
         """What stopped the last search, if not the tolerance or the time."""
         self._is_blurred = False
         self.marking = marking if line.alone is None else _lesion_alone(marking, line.alone)
-        self._conditions = Conditions(self.marking.margins.values, self.marking.required)
+        margins = self.marking.margins
+        self._conditions = Conditions(margins.values, self.marking.required, margins.scale)
 
     def tie(self, known: Truncation) -> str | None:
         """Continuous noise never puts an image on an end of its truncation set. A drawing can."""

@@ -72,3 +72,8 @@ def inlined(function: Function) -> Function:
     """Like `routine`, for a small function on a hot path."""
     options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
     return cast(Function, numba.njit(**options)(function))
+
+
+def pasted(function: Function) -> Function:
+    """For a function with one caller and large callees, which numba would compile once more."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))

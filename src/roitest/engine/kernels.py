@@ -4,7 +4,7 @@ import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import TILE, Reads, Record, tap_address
-from roitest.engine.jit import inlined, kernel
+from roitest.engine.jit import kernel, pasted
 from roitest.engine.lanes import load_index, pointer
 from roitest.engine.lanewise import curved_bands, fill_input, maximum
 from roitest.engine.rows import finish_rows, rectify_row
@@ -93,7 +93,7 @@ def evaluate(
     return True
 
 
-@inlined
+@pasted
 def _compute(
     node: Record,
     reads: Reads,

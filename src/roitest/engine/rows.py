@@ -7,7 +7,7 @@ import math
 
 from roitest.arrays import Floats, Indices
 from roitest.engine.access import TILE, Reads, Record, tap_address, write
-from roitest.engine.jit import inlined, routine
+from roitest.engine.jit import inlined, pasted
 from roitest.engine.lanes import (
     LANES,
     all_set,
@@ -52,7 +52,7 @@ _PLAIN, _DRAFTED, _TABLES = TILE, 2 * TILE, 3 * TILE
 _DRAFT_COST, _TERM_COST = 2000, 80
 
 
-@routine
+@pasted
 def finish_rows(
     node: Record,
     reads: Reads,
@@ -89,10 +89,10 @@ def finish_rows(
             node, reads, numbers, radii, terms, listed, counting, tables, common
         )
         work += node.follows_curve * drafted * node.cost
-    bare = reads, pointer(numbers), pointer(memory)
+    bare_numbers, bare_memory = pointer(numbers), pointer(memory)
     for i in range(drafted):
         row, draft = load_index(listed, i), next_draft(node, terms)
-        spent = _fill_draft(node, *bare, plane, terms, row, draft)
+        spent = _fill_draft(node, reads, bare_numbers, bare_memory, plane, terms, row, draft)
         if spent < 0:
             store_index(lists, _PLAIN + plain, row)
             plain += 1
@@ -101,7 +101,7 @@ def finish_rows(
             take_common(node, terms, draft, common, i)
         handled = load_index(terms.cursor, INCLUDED) + 4 * count_of(terms, draft.handle)
         work += spent + _DRAFT_COST + handled * (_TERM_COST + 3 * draft.length)
-        _end_draft(node, bare[2], plane, terms, row, draft)
+        _end_draft(node, bare_memory, plane, terms, row, draft)
 
     listed = lists[_PLAIN : _PLAIN + plain]
     if is_linear:
@@ -179,7 +179,7 @@ def _stays_exact(
     return True
 
 
-@inlined
+@pasted
 def _fill_draft(
     node: Record,
     reads: Reads,
@@ -204,7 +204,7 @@ def _fill_draft(
     return 2 * node.cost if fits else -1
 
 
-@inlined
+@pasted
 def _end_draft(
     node: Record, memory: Floats, plane: int, terms: Terms, row: int, draft: Draft
 ) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.engine.access import TILE, Reads, Record, is_consecutive, padded, read, tap_address
-from roitest.engine.jit import inlined, routine
+from roitest.engine.jit import inlined, pasted, routine
 from roitest.engine.lanes import (
     HAS_WIDE_REGISTERS,
     LANES,
@@ -70,7 +70,7 @@ def sum_terms(
     return True
 
 
-@inlined
+@pasted
 def multiply_common(
     node: Record,
     reads: Reads,

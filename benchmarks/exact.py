@@ -35,6 +35,9 @@ def report(folders: Folders) -> None:
         "3-D U-Net at 64³": Job(folders.network("volume_unet"), lesion(64, 7, rank=3)),
         "instance-norm U-Net at 128²": Job(*instance),
         'the same, `"connected"`': Job(*instance, {"method": "connected", "search": "engine"}),
+        "ViT-Ti/16 at 224², until it stops as hopeless": Job(
+            folders.network("vit"), lesion(224, 30)
+        ),
     }.items():
         _row(title, job)
 

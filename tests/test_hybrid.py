@@ -168,6 +168,25 @@ def test_a_lesion_in_8_bit_data_gets_a_useful_interval():
     assert 20 < low < 40 < high < 60
 
 
+@pytest.mark.parametrize(
+    ("scaling", "select", "mask", "search"),
+    [
+        (roitest.ZScoreScaling(), roitest.Threshold(0.1), None, "engine"),
+        (roitest.MinMaxScaling(), roitest.Threshold(0.1), None, "engine"),
+        (None, roitest.Threshold(0.1, roitest.Output().gaussian(1)), None, "engine"),
+        (None, roitest.MinMaxThreshold(0.7, roitest.Output().gaussian(5)), None, "lattice"),
+        (None, roitest.MinMaxThreshold(0.7), None, "engine"),
+        (None, roitest.MinMaxThreshold(0.7), np.tri(8, k=5, dtype=bool), "lattice"),
+        (None, roitest.TopK(5), None, "lattice"),
+    ],
+)
+def test_scalings_and_light_rules_leave_the_search_to_the_engine(scaling, select, mask, search):
+    model, image = roitest.load_model(blob_detector(), scaling=scaling), noise(0) + 2 * BUMP
+    options = {"sigma": 1, "select": select, "mask": mask, "method": "connected"}
+    result = roitest.region_test(model, image, **options)
+    assert (result.status, result.search) == ("ok", search)
+
+
 def test_the_engine_is_chosen_by_the_model_and_never_by_the_values():
     net = Net()
     unbounded = net.model(net.op("Sin", net.op("Floor", net.conv("image", 1, 1))))

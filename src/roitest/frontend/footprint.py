@@ -54,13 +54,18 @@ class Footprint:
 
 
 def footprint(
-    network: Network, image_shape: Shape, tensors: Sequence[str] | None = None
+    network: Network,
+    image_shape: Shape,
+    tensors: Sequence[str] | None = None,
+    with_scaling: bool = True,
 ) -> Footprint:
     """For channels × space images, and these tensors or else the network's outputs.
 
-    Any network will do, even one that the engine refuses.
+    Any network will do, even one that the engine refuses. See `sketch_network` for `with_scaling`.
     """
-    outline = sketch_network(network, image_shape, network.outputs if tensors is None else tensors)
+    outline = sketch_network(
+        network, image_shape, network.outputs if tensors is None else tensors, with_scaling
+    )
     return Footprint(
         _peak_bytes(outline, channels=image_shape[0]),
         sum(map(_multiply_adds, outline.layers)),

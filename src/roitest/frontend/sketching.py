@@ -73,13 +73,22 @@ class Sketchable(Protocol):
     proto: onnx.ModelProto
     image: ImageInput
     dtype: np.dtype[Any]
+    precision: np.dtype[Any]
+    scaled_input: str
 
 
-def sketch_network(network: Sketchable, image_shape: Shape, names: Sequence[str]) -> Outline:
-    """It takes any model. A shape that cannot be inferred is taken for the largest input's."""
-    image = Sketch(network.image.batch_shape(image_shape), network.dtype)
+def sketch_network(
+    network: Sketchable, image_shape: Shape, names: Sequence[str], with_scaling: bool = True
+) -> Outline:
+    """It takes any model. A shape that cannot be inferred is taken for the largest input's.
+
+    Without `with_scaling`, it starts after the `scaling` that the model was loaded with.
+    """
+    start = network.image.name if with_scaling else network.scaled_input
+    dtype = network.dtype if with_scaling else network.precision
+    image = Sketch(network.image.batch_shape(image_shape), dtype)
     walk = _Sketching(network.proto)
-    outputs = walk.run(network.proto.graph, {network.image.name: image}, names, outer={})
+    outputs = walk.run(network.proto.graph, {start: image}, names, outer={})
     return Outline(image, walk.layers, list(_sketches(outputs)))
 
 

@@ -29,7 +29,9 @@ class _BothMargins(ClassMargin):
 class ClassPair(Selection):
     first: Selection
     rival: int
-    is_local = True
+
+    def suits_engine(self, mask: Bools | None) -> bool:
+        return True
 
     @property
     def map(self) -> ScoreMap:

@@ -15,6 +15,9 @@ from roitest.hypotheses.placement import Interpolation, channels_on_grid
 from roitest.hypotheses.scorers import Layers, Scorer
 from roitest.hypotheses.values import Values, channel_of, class_order, filtered
 
+# The most taps of a filter that adds little to a network's work: a Gaussian of 4 pixels.
+LIGHT_SMOOTHING = 33
+
 
 class Scores(NamedTuple):
     pixels: Values
@@ -28,6 +31,11 @@ class ScoreMap(ABC):
     @property
     def needs(self) -> Needs:
         return Needs()
+
+    @property
+    def is_near_output(self) -> bool:
+        """Is it one channel of the output, at most lightly smoothed?"""
+        return False
 
     def describe(self) -> str:
         """For the methods paragraph."""
@@ -91,6 +99,10 @@ class Output(_FromOutput):
     @property
     def _reads_channels(self) -> bool:
         return self.channel is not None
+
+    @property
+    def is_near_output(self) -> bool:
+        return True
 
     def describe(self) -> str:
         return f"{_channel_words(self.channel)}its output{f' {self.name}' if self.name else ''}"
@@ -197,6 +209,10 @@ class Smoothed(ScoreMap):
     @property
     def needs(self) -> Needs:
         return self.source.needs
+
+    @property
+    def is_near_output(self) -> bool:
+        return isinstance(self.source, Output) and len(self.weights) <= LIGHT_SMOOTHING
 
     def describe(self) -> str:
         shape, taps = "box" if len(set(self.weights)) == 1 else "Gaussian", len(self.weights)

@@ -38,9 +38,8 @@ class Selection(ABC):
     def map(self) -> ScoreMap:
         return _OUTPUT
 
-    @property
-    def is_local(self) -> bool:
-        """Does each pixel's fate depend on its own score in the output alone?"""
+    def suits_engine(self, mask: Bools | None) -> bool:
+        """Does it add little to the engine's work on a network, and only once for all images?"""
         return False
 
     @abstractmethod
@@ -121,6 +120,9 @@ class _OnMap(Selection):
     def map(self) -> ScoreMap:
         return self.of
 
+    def suits_engine(self, mask: Bools | None) -> bool:
+        return self.of.is_near_output and self._is_reusable(mask)
+
     def _strength(self, scores: Floats, mask: Bools | None) -> Floats:
         return scores
 
@@ -128,10 +130,6 @@ class _OnMap(Selection):
 @dataclass(frozen=True)
 class Threshold(_OnMap):
     """The pixels whose score is strictly above `value`, on the scale that the model gives."""
-
-    @property
-    def is_local(self) -> bool:
-        return isinstance(self.of, Output)
 
     def margins(self, scores: Values, mask: Bools | None) -> Values:
         return excess_over(scores, float(self.value))
@@ -239,7 +237,6 @@ class Argmax(Selection):
 
     label: int | Sequence[int] | None = None
     output: str | None = None
-    is_local = True
 
     def __post_init__(self) -> None:
         if self.label is not None and np.ndim(self.label):  # a list could not be hashed
@@ -249,6 +246,9 @@ class Argmax(Selection):
     def map(self) -> ScoreMap:
         labels = None if self.label is None else tuple(np.atleast_1d(self.label).tolist())
         return ClassMargin(self.output, labels)
+
+    def suits_engine(self, mask: Bools | None) -> bool:
+        return True
 
     def margins(self, scores: Values, mask: Bools | None) -> Values:
         return scores

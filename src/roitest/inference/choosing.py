@@ -38,11 +38,12 @@ def _suits_engine(subject: Subject) -> bool:
     model, network = selector.source, selector.runner
     if not (isinstance(model, Model) and isinstance(network, Network)) or network.support.problems:
         return False
-    if not selector.select.is_local:
+    if not selector.select.suits_engine(subject.mask):
         return False
 
     def judge() -> bool:
-        cost = footprint(network, shape)
+        # A scaling by the image's own statistics comes before any layer, and costs little.
+        cost = footprint(network, shape, with_scaling=False)
         is_plain = cost.is_piecewise_linear and not cost.has_global_layers
         return is_plain and cost.depth <= MOST_DEPTH and cost.bytes <= MOST_BYTES
 

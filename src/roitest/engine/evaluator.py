@@ -10,7 +10,8 @@ import numpy as np
 
 from roitest.arrays import Floats, Indices
 from roitest.cores import allowed_threads
-from roitest.engine.kernels import evaluate, trace_cone
+from roitest.engine.addressing import trace_cone
+from roitest.engine.kernels import evaluate
 from roitest.engine.lanes import LANES
 from roitest.engine.pacing import FIRST_GRID
 from roitest.engine.program import Cone, Program
@@ -69,13 +70,8 @@ class Evaluator:
         self._workspace.forget_terms(self.grid)
         threads = 1 if cone.cost < SHARE_COST else self._workspace.threads
         progress = new_progress(len(cone.steps), threads)
-        job = (
-            cone,
-            0 if half_width is None else self.program.plane,
-            float(centre),
-            float(half_width or 0),
-            progress,
-        )
+        plane = 0 if half_width is None else self.program.plane
+        job = cone, plane, float(centre), float(half_width or 0), progress
         if self._helpers is None or threads == 1:
             self._take_part(0, 1, *job)
         else:
@@ -126,7 +122,7 @@ class Evaluator:
             ):
                 return
             if threads > 1:
-                time.sleep(0)  # in case that it waits for a thread which has no core
+                time.sleep(0)  # it may be waiting for a thread which has no core
 
     def cone(self, targets: Indices) -> Cone:
         """The work needed for some of the program's output addresses."""

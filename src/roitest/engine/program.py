@@ -11,9 +11,9 @@ import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
 from roitest.engine.access import NODE
+from roitest.engine.addressing import relocate_table
 from roitest.engine.allocation import aligned_zeros, first_fit, last_readers, whole_vectors
 from roitest.engine.curves import CURVE_PLANES, MOST_TRAILS
-from roitest.engine.kernels import relocate_table
 from roitest.engine.lanes import LANES
 from roitest.engine.term_plan import plan_terms
 from roitest.errors import LimitError
@@ -117,10 +117,8 @@ class Program:
                 for at in ("table", "steps")
             )
             edges = self.indices[node["edges"] :][: shape[0] + 1]
-            node["table"], node["segments"] = (
-                indices.add(whole(PackedTable(node["period"], edges, starts, steps))),
-                0,
-            )
+            table = whole(PackedTable(node["period"], edges, starts, steps))
+            node["table"], node["segments"] = indices.add(table), 0
         return nodes, indices.pack()
 
     @cached_property

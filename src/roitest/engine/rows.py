@@ -7,10 +7,10 @@ import math
 
 from roitest.arrays import Floats, Indices
 from roitest.engine.access import TILE, Reads, Record, tap_address, write
+from roitest.engine.curved import curved_bands, curved_terms
 from roitest.engine.jit import inlined, pasted
 from roitest.engine.lanes import (
     LANES,
-    all_set,
     bits,
     first_lanes,
     lane_sum,
@@ -22,9 +22,9 @@ from roitest.engine.lanes import (
     store_index,
     where,
 )
-from roitest.engine.lanewise import curved_bands, curved_terms
+from roitest.engine.maxima import maximum_terms
+from roitest.engine.rectifiers import rectify_bands, rectify_terms
 from roitest.engine.snapping import HARMLESS, simplify
-from roitest.engine.switches import maximum_terms, rectify_bands, rectify_terms
 from roitest.engine.term_weights import multiply_common, multiply_kinks, sum_terms, take_common
 from roitest.engine.terms import (
     COLLAPSED,
@@ -133,10 +133,9 @@ def _state_of_taps(node: Record, reads: Reads, terms: Terms, row: int) -> int:
         address, run = tap_address(node, reads, row, tap), load_index(reads.runs, tap)
         rests = rest_at(terms, handle_at(terms, address), address)
         for first in range(0, run, LANES):
-            radius = radius + where(
-                first_lanes(run - first), load(terms.values, address + first), zero
-            )
-            rest = rest + where(first_lanes(run - first), load(terms.values, rests + first), zero)
+            is_read = first_lanes(run - first)
+            radius = radius + where(is_read, load(terms.values, address + first), zero)
+            rest = rest + where(is_read, load(terms.values, rests + first), zero)
     return state if lane_sum(radius) > (1 + HARMLESS) * lane_sum(rest) else COLLAPSED
 
 
@@ -146,22 +145,19 @@ def _stays_exact(
 ) -> bool:
     """For a row whose taps are exact. If so, it is finished here."""
     address, width = node.base + row * node.width, node.width
-    size = zero = spread(0.0)
+    zero = spread(0.0)
     if node.is_curved:
         return False
     if not is_linear:
         for first in range(0, width, LANES):
-            size = size + where(
-                first_lanes(width - first), load(terms.values, address + first), zero
-            )
-        return all_set(zero >= size)
+            if _has_radii(terms, address + first, width - first):
+                return False
+        return True
     if node.leak != 1:
         ceiling, leak = spread(node.ceiling), spread(node.leak)
         for first in range(0, width, LANES):
-            centre, reach = (
-                load(memory, address + first),
-                magnitude(load(memory, address + first + plane)),
-            )
+            centre = load(memory, address + first)
+            reach = magnitude(load(memory, address + first + plane))
             settled = (magnitude(centre) >= reach) & (magnitude(centre - ceiling) >= reach)
             if bits(first_lanes(width - first)) & ~bits(settled):
                 return False
@@ -174,9 +170,15 @@ def _stays_exact(
             write(memory, address + first + plane, slope, width - first)
     for first in range(0, width, LANES):
         # Most of a large image is exact, and pages that are only read take no memory.
-        if bits(first_lanes(width - first)) & ~bits(zero >= load(terms.values, address + first)):
+        if _has_radii(terms, address + first, width - first):
             write(terms.values, address + first, zero, width - first)
     return True
+
+
+@inlined
+def _has_radii(terms: Terms, address: int, count: int) -> bool:
+    """Other than zero, in so many lanes of a vector."""
+    return bits(first_lanes(count)) & ~bits(spread(0.0) >= load(terms.values, address)) != 0
 
 
 @pasted

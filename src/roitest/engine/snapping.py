@@ -31,16 +31,15 @@ HARMLESS = 0.1
 
 # In `Terms.scratch`, a vector for each point of the grid: the change of slope there, and how far
 # the old polyline may lie below and above the new one on the part that follows.
-_CHANGES, _BELOW, _ABOVE, SCRATCH = range(
-    0, 4 * (FINEST_GRID + 1) * LANES, (FINEST_GRID + 1) * LANES
-)
+_POINTS = (FINEST_GRID + 1) * LANES
+_CHANGES, _BELOW, _ABOVE, SCRATCH = range(0, 4 * _POINTS, _POINTS)
 
 
 @inlined
 def simplify(node: Record, memory: Floats, terms: Terms, draft: Draft, address: int) -> bool:
     """Complete a draft's band, on the coarsest grid that adds little to its rest.
 
-    Returns False if its terms are not worth keeping, or not finite, as their readers need.
+    Returns False if its terms are not worth keeping, or are not finite, which they must be.
     """
     size, rest = write_radii(terms, draft, address, node.width)
     if not math.isfinite(size + rest):
@@ -81,10 +80,8 @@ def _snap_vector(terms: Terms, draft: Draft, first: int, grid: int) -> Lanes:
     at_ends = zero  # where every ε is 1
     for slot in range(1, count_of(terms, draft.handle)):
         name, size = name_of(terms, draft.handle, slot), load(values, term_at(draft, slot) + first)
-        change, parts = (
-            size * load_spread(terms.kinks, 2 * name + 1),
-            (terms.kinks[2 * name] + 1) * (grid / 2),
-        )
+        change = size * load_spread(terms.kinks, 2 * name + 1)
+        parts = (terms.kinks[2 * name] + 1) * (grid / 2)
         at, share, at_ends = int(parts) * LANES, parts - int(parts), at_ends + size
         _add(scratch, _CHANGES + at, change * spread(1 - share))
         if share > 0:
@@ -95,10 +92,8 @@ def _snap_vector(terms: Terms, draft: Draft, first: int, grid: int) -> Lanes:
     below, above = load(scratch, _BELOW), load(scratch, _ABOVE)
     for point in range(1, grid):
         at = point * LANES
-        below, above = (
-            larger(below, load(scratch, _BELOW + at)),
-            larger(above, load(scratch, _ABOVE + at)),
-        )
+        below = larger(below, load(scratch, _BELOW + at))
+        above = larger(above, load(scratch, _ABOVE + at))
         # The change of slope, times (1 − τ²) / 4.
         size = load(scratch, _CHANGES + at) * spread(point * (grid - point) * (1 / (grid * grid)))
         store(values, term_at(draft, point) + first, size)

@@ -53,10 +53,7 @@ def sum_terms(
 ) -> bool:
     """Fill an open draft for a SUM. Was there room?"""
     for tap in range(node.taps):
-        address, consecutive = (
-            tap_address(node, reads, row, tap),
-            is_consecutive(reads, tap),
-        )
+        address, consecutive = tap_address(node, reads, row, tap), is_consecutive(reads, tap)
         if not include(terms, draft, handle_at(terms, address)):
             return False
         weights = node.weights + row * node.weights_row + tap * node.weights_tap
@@ -212,10 +209,8 @@ def _multiply(
         if vectors > 1:
             b = _loaded(values, targets, first + LANES)
         if vectors > 2:
-            c, d = (
-                _loaded(values, targets, first + 2 * LANES),
-                _loaded(values, targets, first + 3 * LANES),
-            )
+            c = _loaded(values, targets, first + 2 * LANES)
+            d = _loaded(values, targets, first + 3 * LANES)
         lanes = live
         while lanes:
             k, lanes = lowest_bit(lanes), lanes & (lanes - 1)

@@ -259,10 +259,8 @@ def add_weighted(
     values, source = terms.values, handle_at(terms, address)
     at, length = rest_at(terms, source, address), length_of(terms, source)
     for term in range(count_of(terms, source)):
-        target, size = (
-            target_of(terms, source, term) + first,
-            read(values, at + (term + 1) * length, consecutive),
-        )
+        target = target_of(terms, source, term) + first
+        size = read(values, at + (term + 1) * length, consecutive)
         store(values, target, multiply_add(weight, size, load(values, target)))
     return read(values, at, consecutive)
 

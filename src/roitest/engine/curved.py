@@ -1,4 +1,4 @@
-"""The kernels for nodes whose lanes do not mix.
+"""The kernels for curved nodes: products, variances and smooth functions.
 
 The arguments that they share are explained in `kernels.evaluate`. A row's lanes are worked on a
 vector at a time, and `first` is the first lane of that vector.
@@ -28,15 +28,12 @@ from roitest.engine.rules import (
     smooth_parts,
     variance_parts,
 )
-from roitest.engine.switches import largest_band
 from roitest.engine.terms import (
-    EXACT,
     Draft,
     Terms,
     add_weighted,
     handle_at,
     include,
-    set_handle,
     term_at,
 )
 from roitest.graph.nodes import Kind
@@ -76,11 +73,8 @@ def curved_terms(
     draft: Draft,
 ) -> bool:
     """Fill an open draft for one of their rows, and write its mid-lines. Was there room?"""
-    values, width, arguments = (
-        terms.values,
-        node.width,
-        (node, reads, numbers, memory, plane, terms),
-    )
+    values, width = terms.values, node.width
+    arguments = node, reads, numbers, memory, plane, terms
     for tap in range(node.taps):
         if not include(terms, draft, handle_at(terms, tap_address(node, reads, row, tap))):
             return False
@@ -171,41 +165,3 @@ def _smooth(node: Record, scratch: Floats, x: Band, count: int) -> Parts:
         *(load(scratch, 0), load(scratch, LANES), load(scratch, 2 * LANES)),
         *(load(scratch, 3 * LANES), load(scratch, 4 * LANES)),
     )
-
-
-@routine
-def maximum(node: Record, reads: Reads, memory: Floats, plane: int, rows: Indices) -> None:
-    """MAX."""
-    for i in range(len(rows)):
-        row = load_index(rows, i)
-        for first in range(0, node.width, LANES):
-            band, _ = largest_band(node, reads, memory, plane, row, first)
-            write_band(
-                memory, plane, node.base + row * node.width + first, band, node.width - first
-            )
-
-
-@routine
-def fill_input(
-    node: Record,
-    line: Floats,
-    centre: float,
-    half_width: float,
-    memory: Floats,
-    plane: int,
-    terms: Terms,
-    rows: Indices,
-) -> None:
-    """INPUT: the pixels are exactly linear in τ. Rows that follow one another are taken as one."""
-    pixels, steps, base, width, i = line[0], line[1], node.base, node.width, 0
-    while i < len(rows):
-        first, run = load_index(rows, i), 1
-        while i + run < len(rows) and load_index(rows, i + run) == first + run:
-            run += 1
-        start, end, i = first * width, (first + run) * width, i + run
-        for at in range(start, end, LANES):
-            step = load(steps, at)
-            band = load(pixels, at) + step * spread(centre), step * spread(half_width), spread(0.0)
-            write_band(memory, plane, base + at, band, end - at)
-        if plane != 0:
-            set_handle(terms, base + start, end - start, EXACT)

@@ -22,7 +22,7 @@ from roitest.stats.pvalues import merged
 SURVEY_PATIENCE = 15.0
 # None is looked for in the first few passes, since tracing its cone costs as much as one.
 LEAST_PATIENCE = 10 * PASS_OVERHEAD
-# With far fewer nonlinear nodes than this, bands stay narrow over a longer opening stride.
+# With fewer nonlinear nodes than this, bands stay narrow over a longer opening stride.
 SHALLOW = 12
 # What is left of a stride that failed.
 RETRY_OUTSIDE, RETRY_INSIDE, RETRY_SWAMPED = 0.75, 0.5, 0.06
@@ -168,7 +168,7 @@ class Frontier:
         If it hems the image in from both sides, one more takes all that it left between.
         """
         origin = self._prover.origin
-        reach = self._first_stride * max(SHALLOW / max(self._program.nonlinear_nodes, 1), 2.0)
+        reach = self._first_stride * max(SHALLOW / max(self._program.nonlinear_nodes, 1), 1.0)
         done = self._ledger.prove(origin - reach, origin + reach)
         if done.report.is_swamped:
             self._pacer.rule_out(2 * reach, self._prover.evaluator.work + PASS_OVERHEAD)

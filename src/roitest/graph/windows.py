@@ -118,6 +118,7 @@ def _positions(shape: Sequence[int], reads: Sequence[Indices]) -> Indices:
     flat: Array = np.arange(shape[0], dtype=np.int32)[:, None]
     for length, read in zip(shape[2:], reads, strict=True):
         joined = (flat * length)[:, None, :, None] + read.astype(np.int32)[None, :, None, :]
-        joined.transpose(0, 2, 1, 3)[flat < 0] = joined.transpose(1, 3, 0, 2)[read < 0] = -1
+        (outputs, taps), (places, steps) = (flat < 0).nonzero(), (read < 0).nonzero()
+        joined[outputs, :, taps] = joined[:, places, :, steps] = -1
         flat = joined.reshape(len(flat) * len(read), -1)
     return flat

@@ -6,9 +6,12 @@ from typing import Any
 
 from roitest.errors import OptionError
 
+# The first of each is the quick check.
+_NUMBERS, _WHOLE_NUMBERS = (float, Real), (int, Integral)
+
 
 def is_number(value: object) -> bool:
-    return isinstance(value, float | Real)  # the first is the quick check
+    return isinstance(value, _NUMBERS)
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -24,5 +27,5 @@ def require_share(name: str, value: Any) -> None:
 
 
 def require_count(name: str, value: Any, least: int) -> None:
-    if not (isinstance(value, int | Integral) and int(value) >= least):
+    if not (isinstance(value, _WHOLE_NUMBERS) and int(value) >= least):
         raise OptionError(f"`{name}` must be a whole number from {least} up, not {value!r}.")

@@ -67,7 +67,8 @@ class Evaluator:
 
     def run(self, cone: Cone, centre: float, half_width: float | None = None) -> None:
         """Leave in memory the cone's bands over a stretch or, without a width, its values."""
-        self._workspace.forget_terms(self.grid)
+        if half_width is not None:
+            self._workspace.forget_terms(self.grid)
         threads = 1 if cone.cost < SHARE_COST else self._workspace.threads
         progress = new_progress(len(cone.steps), threads)
         plane = 0 if half_width is None else self.program.plane

@@ -47,7 +47,7 @@ class Workspace:
             entry, name = first_entry + i * slots, terms.FINEST_GRID + i * names
             shares = entry, entry + slots, name, name + names, plane + i * room
             cursor[: terms.GRID], cursor[terms.NODE] = (*shares, divisor), -1
-        self._grid = self._drafts = 0
+        self._cursors[...], self._grid, self._drafts = self._empty, 0, 0
         entries = sparse_zeros(first_entry + threads * slots, np.int32)
         entries[:first_entry] = terms.FIRST_ENTRIES
         kinks = _kinks_of_the_grid(terms.FINEST_GRID + threads * names)

@@ -28,7 +28,7 @@ def real_array(values: ArrayLike, what: str = "The image") -> Floats:
         raise ImageError(f"{what} is empty: its shape is {array.shape}.")
     require_pixels(array.size)
     finite = np.isfinite(array)
-    if not finite.all():
+    if np.count_nonzero(finite) < array.size:
         kind, bad = ("NaN", np.isnan(array)) if np.isnan(array).any() else ("infinite", ~finite)
         first = tuple(np.argwhere(bad)[0].tolist())
         remedy = " Replace them, or leave them outside the `mask` (--mask)."

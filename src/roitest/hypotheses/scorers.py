@@ -77,7 +77,7 @@ class Scorer:
     def evaluate(self, key: Hashable | None, names: tuple[str, ...], build: Builder) -> Margins:
         """Build on the named tensors. With a key, `build` is the same for every image."""
         margins = self._margins(key, names, build)
-        if np.isnan(margins.values).any():
+        if np.count_nonzero(np.isnan(margins.values)):
             raise ImageError("The model's scores are NaN for this image.")
         return margins
 

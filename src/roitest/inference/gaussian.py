@@ -111,7 +111,7 @@ class GaussianNull:
     def result(self, part: Part, measured: Measurement, bounds: Interval, **found: Any) -> Result:
         """`bounds` are those of log p. Any intervals among `found` are in standard errors."""
         for name in found.keys() & {"truncation", "undecided"}:
-            found[name] = np.array(found[name]).reshape(-1, 2) * measured.error
+            found[name] = np.multiply(found[name], measured.error).reshape(-1, 2)
         if "naive_pvalue" not in found:
             found["naive_pvalue"] = self.question(measured).naive_pvalue()
         found.setdefault("status", "ok")

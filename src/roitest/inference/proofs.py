@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -95,15 +96,24 @@ class Proof:
 
     def tie(self, known: Truncation) -> str | None:
         """Continuous noise never puts an image on an end of its truncation set. A drawing can."""
-        statistic, steps = self.line.statistic, np.abs(self._direction)
-        # Scores round at the size of the pixels, which may lie thousands of steps from zero.
-        size = np.abs(self.line.image).max() * np.count_nonzero(steps) / steps.sum()
-        margin = max(TIE * max(abs(statistic), 1.0), 8 * sys.float_info.epsilon * float(size))
+        if self._is_blurred:
+            return _ON_EDGE
+        image, steps, statistic = self.line.image, self._direction, self.line.statistic
+
+        def margin_at(size: float) -> float:
+            return max(TIE * max(abs(statistic), 1.0), 8 * sys.float_info.epsilon * size)
+
+        # Scores round at the size of the pixels, which may lie thousands of steps from zero. Most
+        # images are well inside even by a rough bound on that size, which is quicker.
+        margin = margin_at(steps.size * math.sqrt(np.vdot(image, image) / np.vdot(steps, steps)))
+        if any(low + margin < statistic < high - margin for low, high in known.inside):
+            return None
+        margin = margin_at(np.abs(image).max() * np.count_nonzero(steps) / np.abs(steps).sum())
         below = above = False
         for low, high in known.inside + known.undecided:
             below |= low <= statistic - margin <= high
             above |= low <= statistic + margin <= high
-        return None if below and above and not self._is_blurred else _ON_EDGE
+        return None if below and above else _ON_EDGE
 
     def search(
         self, connected: bool, *jobs: Callable[[Search], None], known: Truncation | None = None

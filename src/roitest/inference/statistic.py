@@ -98,7 +98,7 @@ def applied(patch: Patch | None, pixels: Floats) -> float:
     within = pixels[:, *patch.box]
     if patch.channels is None:
         return float(np.vdot(patch.values, within))
-    return float(patch.channels @ (within.reshape(len(within), -1) @ patch.values.ravel()))
+    return float(patch.channels.dot(within.reshape(len(within), -1).dot(patch.values.ravel())))
 
 
 def _reference_scans(given: ArrayLike, frame: Frame) -> list[Floats]:

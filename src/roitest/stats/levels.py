@@ -23,7 +23,7 @@ def are_clustered(ordered: Floats) -> bool:
     tenth = len(ordered) // 10
     middle = ordered[tenth : len(ordered) - tenth]
     gaps = middle[1:] - middle[:-1]
-    return bool(len(gaps) * (gaps @ gaps) > _UNEVEN_GAPS * (middle[-1] - middle[0]) ** 2)
+    return bool(len(gaps) * gaps.dot(gaps) > _UNEVEN_GAPS * (middle[-1] - middle[0]) ** 2)
 
 
 def exact_step(values: Floats) -> tuple[float, bool]:
@@ -68,9 +68,9 @@ def has_uniform_dither(line: Floats) -> bool:
     """
     values = line[1:-1]
     detail = 2 * values - line[2:] - line[:-2]
-    size = math.sqrt(detail @ detail)
+    size = math.sqrt(detail.dot(detail))
     if len(values) < 100 or not size < 12 * math.sqrt(len(values)):
         return False
     # The dither may be centred on the number, or start from it.
-    lead = max((values - np.rint(values)) @ detail, (values - np.floor(values) - 0.5) @ detail)
+    lead = max(detail.dot(values - np.rint(values)), detail.dot(values - np.floor(values) - 0.5))
     return bool(lead * math.sqrt(12) > _SAWTOOTH_ERRORS * size and np.median(np.abs(detail)) > 1)

@@ -42,7 +42,9 @@ class Expected(NamedTuple):
     @classmethod
     def of(cls, parts: Sequence[tuple[NoiseModel, float]]) -> Expected | None:
         """None for a model that is known only by its products."""
-        variances, kernels, has_free_channels = list[Any](), list[Floats | None](), True
+        variances: list[Any] = []
+        kernels: list[Floats | None] = []
+        has_free_channels = True
         for model, factor in parts:
             if isinstance(model, IndependentNoise):
                 variances.append(factor * model.variance)

@@ -21,12 +21,18 @@ from images import ball, lesion, noisy_photograph
 
 import roitest
 from roitest import Argmax, MinMaxThreshold, Threshold
+from roitest.engine.evaluator import Evaluator
+from roitest.engine.program import Program
+from roitest.engine.walker import Walker
 from roitest.engine.warmup import ensure_compiled
+from roitest.graph.nodes import Graph
+from roitest.graph.tensor import new_input
 
 COLUMNS = "work", "set-up", "test", "passes", "forwards", "peak GB", "p"
 
 
 def report(folders: Folders) -> None:
+    in_new_process(_compile_steps)
     table("The exact test at real sizes", *COLUMNS)
     instance = folders.network("instance_unet"), lesion(128, 14)
     for title, job in {
@@ -58,6 +64,7 @@ def report_shared(folders: Folders) -> None:
 
 def report_deep(folders: Folders) -> None:
     """Each p-value is checked against a fine scan of its line in onnxruntime."""
+    in_new_process(_compile_steps)
     table("The exact test through deep networks", *COLUMNS)
     folder = folders.shared / "faults"
     square, disc = np.load(folder / "square16.npy"), np.load(folder / "disc64.npy")
@@ -106,6 +113,12 @@ def _row(title: str, *jobs: Job) -> roitest.Result:
     times = duration(setup), duration(seconds)
     row(title, *times, f"{result.passes:,}", count(forwards), peak, outcome(result))
     return result
+
+
+def _compile_steps() -> None:
+    """Into the cache on disk, so that no row's time includes it."""
+    evaluator = Evaluator(Program(new_input(Graph(), (1,), None)), np.ones(1))
+    Walker(evaluator, origin=0.0).run(0.0, 1.0, allowance=0.0, rounding=0.0)
 
 
 def _measure_with_memory(jobs: list[Job]) -> tuple[Timing, str]:

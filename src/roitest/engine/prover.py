@@ -93,7 +93,6 @@ class Prover:
         self.origin = origin
         self.passes = 0
         self._grids = GridChooser()
-        self._singles = RecentItems(capacity=4)
         self._required = required = conditions.required
         self._margins = conditions.observed
         self._above = self._margins > 0
@@ -113,6 +112,10 @@ class Prover:
         if self._required is not None and not self._required[members].all():
             raise ValueError("Only required conditions can prove anything.")
         return Group(members, self.evaluator.cone(self.evaluator.program.outputs[members]))
+
+    @cached_property
+    def _singles(self) -> RecentItems:
+        return RecentItems(capacity=4)
 
     def single(self, member: int) -> Group:
         return self._singles.get(member, lambda: self.group(np.array([member], np.int32)))

@@ -35,8 +35,12 @@ class Workspace:
         slots = min(int(nodes["term_room"].sum()), MOST_ENTRIES)
         if plane + threads * room > MAX_UNITS:  # terms have 32-bit addresses too
             room = slots = 0
-        self.memory = sparse_zeros(PLANES * plane + threads * room + LANES, np.float64, 2 * plane)
-        """The planes, and after them the terms. Most of a large image has no radius."""
+        # Most of a large image has no radius, and small pages of radii then save memory. But the
+        # first write to a page that was read stops all threads, so several threads get huge ones.
+        dense = plane if threads > 1 else 0
+        size = PLANES * plane + threads * room + LANES
+        self.memory = sparse_zeros(size, np.float64, 2 * plane + dense)
+        """The planes, and after them the terms."""
         for base, constants in program.constants:
             self.memory[base : base + len(constants)] = constants
 
@@ -51,7 +55,7 @@ class Workspace:
         entries = sparse_zeros(first_entry + threads * slots, np.int32)
         entries[:first_entry] = terms.FIRST_ENTRIES
         kinks = _kinks_of_the_grid(terms.FINEST_GRID + threads * names)
-        shared = sparse_zeros(plane, np.int32), entries, kinks.ravel()
+        shared = sparse_zeros(plane, np.int32, dense), entries, kinks.ravel()
         self._targets = sparse_zeros(threads * len(kinks), np.int64).reshape(threads, -1)
         self.term_arrays = [
             (*shared, cursor, targets, np.empty(_ORDERED, np.int32), aligned_zeros(SCRATCH, float))

@@ -42,7 +42,7 @@ class Trace:
 
 def flatten(image: Floats) -> Floats:
     """A channels × space array in the order of a traced graph's input."""
-    return image.reshape(len(image), -1).T.ravel()
+    return (image if len(image) == 1 else image.reshape(len(image), -1).T).ravel()
 
 
 def joined(tensors: Sequence[Tensor]) -> Tensor:

@@ -37,8 +37,8 @@ def _misplaced(option: str, spec: Specification) -> OptionError:
 def method_of(spec: Specification) -> Method:
     require_choice("method", spec.method, METHODS)
     method = METHODS[spec.method]
-    for option in filter(spec.changed, _OWN_OPTIONS):
-        if option not in method.options:
+    for option in _OWN_OPTIONS:
+        if option not in method.options and spec.changed(option):
             raise _misplaced(option, spec)
     return method
 

@@ -47,7 +47,8 @@ def storage_of(image: Floats) -> Storage:
     flat = image.reshape(len(image), -1)
     # An odd stride does not fall in step with the rows.
     sample = flat[:, :: flat.shape[1] // SAMPLE | 1]
-    ordered = np.sort(sample, axis=None)
+    ordered = sample.flatten()
+    ordered.sort()
     # Single precision repeats a value or two by chance.
     has_repeats = np.count_nonzero(ordered[1:] == ordered[:-1]) > ordered.size // 1000
     per_channel = (len(image), *[1] * (image.ndim - 1))

@@ -262,6 +262,18 @@ def test_a_tie_that_only_rounding_breaks_is_not_called_significant():
     assert "edge" in result.notes[0]
 
 
+def test_scores_that_the_model_masks_with_a_huge_constant_are_no_tie():
+    def test(fill):
+        net, is_kept = Net((1, 1, 8, 8), seed=1), np.arange(64).reshape(8, 8) < 20
+        scores = net.conv(net.op("Relu", net.conv("image", 1, 3)), 3, 1)
+        proto = net.model(net.op("Where", is_kept, scores, fill))
+        return exact_test(proto, noise(0), sigma=1, select=roitest.Threshold(0.0))
+
+    plain, huge = test(-100.0), test(-1e30)
+    assert plain.pvalue < 1
+    assert huge.pvalue == pytest.approx(plain.pvalue, rel=1e-3)
+
+
 def test_bands_that_are_swamped_at_any_useful_stride_are_given_up_at_once(monkeypatch):
     monkeypatch.setattr("roitest.engine.pacing.PATIENCE", 1e6)
     monkeypatch.setattr("roitest.engine.search.WORK_PER_SECOND", 1e4)

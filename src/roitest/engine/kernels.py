@@ -52,7 +52,7 @@ def evaluate(
         line: 2 × pixels: the observed image, and the direction of the line.
         centre: The middle of the stretch, counted from the observed image.
         half_width: Half of the stretch's length.
-        all_rows: The numbers of the rows to compute, node after node.
+        all_rows: The numbers of the rows to compute, in order for each node.
         steps: Rows of three: a node's number, and the start and end of its span of `all_rows`.
         progress: That of this pass, which all its threads share; see `sharing.py`.
         thread: The number of this one.

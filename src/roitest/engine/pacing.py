@@ -23,16 +23,18 @@ MEMORY = 0.8
 LEAST_ROUNDS = 5
 
 COARSEST_GRID, FIRST_GRID = 32, 64
-# A finer grid gives longer strides but dearer ones. Effort is best within these.
+# A finer grid gives longer strides but dearer ones. They do best if their *effort*, all their work
+# over that of their planes alone, lies within these.
 LEAST_EFFORT, USUAL_EFFORT, MOST_EFFORT = 2.5, 5.0, 8.0
 
 
 class GridChooser:
+    """Follows the recent strides' effort."""
+
     def __init__(self) -> None:
         self.grid, self._effort = FIRST_GRID, USUAL_EFFORT
 
     def record(self, effort: float) -> None:
-        """A stride took so many times the work of its planes."""
         self._effort = 0.7 * self._effort + 0.3 * effort
         if self._effort > MOST_EFFORT and self.grid > COARSEST_GRID:
             self.grid, self._effort = self.grid // 2, USUAL_EFFORT

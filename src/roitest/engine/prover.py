@@ -97,7 +97,8 @@ class Prover:
         self._margins = conditions.observed
         self._above = self._margins > 0
         sample = sorted(map(abs, self._margins[:: len(self._above) // 8 + 1].tolist()))
-        self._typical_margin = max(sample[len(sample) // 2], conditions.scale)
+        self._scale = conditions.scale
+        self._typical_margin = max(sample[len(sample) // 2], self._scale)
         self.is_blurred = False
         """Did rounding decide a condition, as where two ways to one value tie?"""
         if required is None:
@@ -149,18 +150,19 @@ class Prover:
         evaluator = self.evaluator
         self.passes += 1
         holds = np.empty((2, len(group.members)))
-        inside, possible, at_low, at_high, narrowest, is_blurred = _decide(
+        inside, possible, at_low, at_high, narrowest, faintest = _decide(
             evaluator.memory,
             evaluator.program.plane,
             evaluator.program.outputs,
             self._margins,
-            ROUNDING * self._typical_margin,
             group.members,
             low,
             high,
             holds,
         )
-        self.is_blurred |= is_blurred
+        if faintest <= ROUNDING * self._typical_margin:
+            # Most scores may be huge only because the model masks them.
+            self.is_blurred |= faintest <= ROUNDING * max(float(self._margins.max()), self._scale)
         return Report(
             inside,
             possible,
@@ -187,12 +189,11 @@ def _decide(
     plane: int,
     outputs: Indices,
     observed: Floats,
-    rounding: float,
     members: Indices,
     low: float,
     high: float,
     holds: Floats,
-) -> tuple[Interval, Interval, tuple[int, float], tuple[int, float], float, bool]:
+) -> tuple[Interval, Interval, tuple[int, float], tuple[int, float], float, float]:
     """Solve the members' bands for where they clear zero.
 
     With margin + slope · τ ± radius signed so that positive is right, a condition
@@ -205,30 +206,30 @@ def _decide(
         plane: The distance in `memory` from a centre to its slope, and on to its radius.
         outputs: The address of each condition's value.
         observed: For each condition, its value in the image, whose side of zero it must keep.
-        rounding: Values this near to zero may be zero.
         members: The conditions to decide.
         low: Where the stretch starts, at τ = −1.
         high: Where it ends, at τ = 1.
         holds: 2 × members, filled with the ends of the part on which each one holds.
 
     Returns:
-        The fields of a `Report`, the least radius, and whether some condition is all but zero
-        both here and in the image.
+        The fields of a `Report`, the least radius, and the least bound on a condition's size both
+        here and in the image, among those that are not exactly zero here.
     """
     middle, half = (low + high) / 2, (high - low) / 2
     inside_from = possible_from = low
     inside_to = possible_to = high
     suspect_low = suspect_high = -1
     excess_low = excess_high = -math.inf
-    narrowest, is_blurred = math.inf, False
+    narrowest = faintest = math.inf
     for i in range(len(members)):
         member = members[i]
         at, sign = outputs[member], 1.0 if observed[member] > 0 else -1.0
         # Signed so that the condition holds where margin + slope · τ is positive.
         margin, slope = sign * memory[at], sign * memory[at + plane]
         radius = memory[at + 2 * plane]
-        if abs(observed[member]) <= rounding:
-            is_blurred |= 0 < abs(margin) + abs(slope) + radius <= rounding
+        size = abs(margin) + abs(slope) + radius
+        if 0 < size < faintest:
+            faintest = min(faintest, max(size, abs(observed[member])))
         start, stop = math.inf, -math.inf
         is_known = math.isfinite(margin + slope + radius)
         narrowest = min(narrowest, radius) if is_known else narrowest
@@ -264,5 +265,5 @@ def _decide(
         (suspect_low, excess_low),
         (suspect_high, excess_high),
         narrowest,
-        is_blurred,
+        faintest,
     )

@@ -75,13 +75,18 @@ def tap_address(node: Record, reads: Reads, row: int, tap: int) -> int:
 
 
 @inlined
+def lane_address(node: Record, reads: Reads, row: int, tap: int, lane: int) -> int:
+    """Where one lane of a lane-by-lane node reads at a tap."""
+    return tap_address(node, reads, row, tap) + lane * is_consecutive(reads, tap)
+
+
+@inlined
 def tap_band(
     node: Record, reads: Reads, memory: Floats, plane: int, row: int, tap: int, first: int
 ) -> Band:
     """What a lane-by-lane node reads at one tap, for the lanes from `first` on."""
-    consecutive = is_consecutive(reads, tap)
-    at = tap_address(node, reads, row, tap) + first * consecutive
-    return read_band(memory, plane, at, consecutive)
+    at = lane_address(node, reads, row, tap, first)
+    return read_band(memory, plane, at, is_consecutive(reads, tap))
 
 
 @inlined

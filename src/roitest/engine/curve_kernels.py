@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from roitest.arrays import Array, Floats, Indices
-from roitest.engine.access import TILE, Record, scale_and_shift
+from roitest.engine.access import TILE, Record, is_consecutive, lane_address, scale_and_shift
 from roitest.engine.curves import (
     CURVE_PLANES,
     MOST_DEGREE,
@@ -37,7 +37,6 @@ from roitest.engine.lanes import (
     lane,
     larger,
     load,
-    load_index,
     magnitude,
     multiply_add,
     spread,
@@ -148,9 +147,8 @@ def _addresses(node: Record) -> range:
 
 @inlined
 def _tap(node: Record, indices: Indices, plane: int, row: int, tap: int, first: int) -> Curves:
-    consecutive = load_index(indices, node.runs + tap) > 1
-    at = load_index(indices, node.table + row * node.taps + tap)
-    return Curves(at + first * consecutive, plane, consecutive)
+    reads = whole_reads(node, indices)
+    return Curves(lane_address(node, reads, row, tap, first), plane, is_consecutive(reads, tap))
 
 
 @inlined

@@ -11,8 +11,8 @@ from roitest.engine.access import (
     Reads,
     Record,
     is_consecutive,
+    lane_address,
     scale_and_shift,
-    tap_address,
     tap_band,
     write,
     write_band,
@@ -32,8 +32,7 @@ from roitest.engine.terms import (
     Draft,
     Terms,
     add_weighted,
-    handle_at,
-    include,
+    include_taps,
     term_at,
 )
 from roitest.graph.nodes import Kind
@@ -54,9 +53,7 @@ def curved_bands(
     for i in range(len(rows)):
         row = load_index(rows, i)
         for first in range(0, width, LANES):
-            centre, slope, parabola, rest = _curved(
-                row, first, np.False_, Draft(0, 0, 0), *arguments
-            )
+            centre, slope, parabola, rest = _curved(row, first, np.False_, *arguments)
             band = centre, slope, magnitude(parabola) + rest
             write_band(memory, plane, node.base + row * width + first, band, width - first)
 
@@ -75,11 +72,10 @@ def curved_terms(
     """Fill an open draft for one of their rows, and write its mid-lines. Was there room?"""
     values, width = terms.values, node.width
     arguments = node, reads, numbers, memory, plane, terms
-    for tap in range(node.taps):
-        if not include(terms, draft, handle_at(terms, tap_address(node, reads, row, tap))):
-            return False
+    if not include_taps(node, reads, terms, row, draft):
+        return False
     for first in range(0, width, LANES):
-        centre, slope, parabola, rest = _curved(row, first, np.True_, draft, *arguments)
+        centre, slope, parabola, rest = _curved(row, first, np.True_, *arguments)
         write(memory, node.base + row * width + first, centre, width - first)
         write(memory, node.base + row * width + first + plane, slope, width - first)
         store(values, draft.place + first, rest)
@@ -92,7 +88,6 @@ def _curved(
     row: int,
     first: int,
     has_draft: np.bool,
-    draft: Draft,
     node: Record,
     reads: Reads,
     numbers: Floats,
@@ -111,7 +106,7 @@ def _curved(
         mean_centre, mean_slope = scale * mean_centre, scale * mean_slope
     elif kind != Kind.SMOOTH:
         scale, shift = scale_and_shift(node, numbers, first)
-    place = node, reads, terms, row, first, has_draft, draft
+    place = node, reads, terms, row, first, has_draft
     for tap in range(0, taps, 2 if kind == Kind.PRODUCT else 1):
         x = tap_band(node, reads, memory, plane, row, tap, first)
         if kind == Kind.PRODUCT:
@@ -142,13 +137,11 @@ def _carry(
     row: int,
     first: int,
     has_draft: np.bool,
-    draft: Draft,
 ) -> Lanes:
     """What a tap's error, of this radius and times this weight, adds to the rest."""
     if has_draft:
-        consecutive = is_consecutive(reads, tap)
-        address = tap_address(node, reads, row, tap) + first * consecutive
-        radius = add_weighted(terms, draft, first, address, consecutive, weight)
+        address = lane_address(node, reads, row, tap, first)
+        radius = add_weighted(terms, first, address, is_consecutive(reads, tap), weight)
     return magnitude(weight) * radius
 
 

@@ -7,7 +7,7 @@ from roitest.engine.access import (
     Reads,
     Record,
     is_consecutive,
-    tap_address,
+    lane_address,
     tap_band,
     write_band,
 )
@@ -35,6 +35,7 @@ from roitest.engine.terms import (
     count_of,
     handle_at,
     include,
+    include_taps,
     length_of,
     rest_at,
     target_of,
@@ -75,9 +76,8 @@ def maximum_terms(
 ) -> bool:
     """Fill an open draft for a MAX whose band is in memory. Was there room?"""
     zero, is_small = spread(0.0), node.taps <= MOST_RIVALS
-    for tap in range(node.taps if is_small else 0):
-        if not include(terms, draft, handle_at(terms, tap_address(node, reads, row, tap))):
-            return False
+    if is_small and not include_taps(node, reads, terms, row, draft):
+        return False
     for first in range(0, node.width, LANES):
         band, winner = _largest_band(node, reads, memory, plane, row, first)
         is_real, rest = first_lanes(node.width - first), band[2]
@@ -87,13 +87,11 @@ def maximum_terms(
             wins = is_real & (zero >= magnitude(winner - spread(float(tap))))
             lanes &= ~bits(wins)
             consecutive = is_consecutive(reads, tap)
-            address = tap_address(node, reads, row, tap) + first * consecutive
+            address = lane_address(node, reads, row, tap, first)
             if not (is_small or include(terms, draft, handle_at(terms, address))):
                 return False
             weight = where(wins, spread(1.0), zero)
-            rest = where(
-                wins, add_weighted(terms, draft, first, address, consecutive, weight), rest
-            )
+            rest = where(wins, add_weighted(terms, first, address, consecutive, weight), rest)
         store(terms.values, draft.place + first, rest)
         lanes = bits(is_real) & ~bits(winner >= zero)
         while lanes:
@@ -120,13 +118,13 @@ def _follow_rivals(
     """
     floor, rivals = -math.inf, 0
     for tap in range(node.taps):
-        at = tap_address(node, reads, row, tap) + number * is_consecutive(reads, tap)
+        at = lane_address(node, reads, row, tap, number)
         low = memory[at] - abs(memory[at + plane]) - memory[at + 2 * plane]
         if not math.isfinite(low):
             return
         floor = max(floor, low)
     for tap in range(node.taps if node.taps > MOST_RIVALS else 0):
-        at = tap_address(node, reads, row, tap) + number * is_consecutive(reads, tap)
+        at = lane_address(node, reads, row, tap, number)
         if _may_reach(memory, plane, at, floor):
             rivals += 1
             if rivals > MOST_RIVALS or not include(terms, draft, handle_at(terms, at)):
@@ -135,7 +133,7 @@ def _follow_rivals(
         return
     centre, slope, rest, is_first = 0.0, 0.0, 0.0, True
     for tap in range(node.taps):
-        at = tap_address(node, reads, row, tap) + number * is_consecutive(reads, tap)
+        at = lane_address(node, reads, row, tap, number)
         if not _may_reach(memory, plane, at, floor):
             continue
         rest = max(rest, terms.values[rest_at(terms, handle_at(terms, at), at)])

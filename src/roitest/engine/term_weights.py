@@ -59,9 +59,7 @@ def sum_terms(
         weights = node.weights + row * node.weights_row + tap * node.weights_tap
         for first in range(0, draft.length, LANES):
             weight = read(numbers, weights + first * node.weights_lane, node.weights_lane > 0)
-            rest = add_weighted(
-                terms, draft, first, address + first * consecutive, consecutive, weight
-            )
+            rest = add_weighted(terms, first, address + first * consecutive, consecutive, weight)
             at = draft.place + first
             store(terms.values, at, multiply_add(magnitude(weight), rest, load(terms.values, at)))
     return True

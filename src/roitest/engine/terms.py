@@ -19,7 +19,7 @@ built in place, as a *draft* at the end of the thread's room, and kept by `commi
 from typing import NamedTuple
 
 from roitest.arrays import Floats, Indices
-from roitest.engine.access import Record, padded, read, write
+from roitest.engine.access import Reads, Record, padded, read, tap_address, write
 from roitest.engine.jit import inlined
 from roitest.engine.lanes import (
     LANES,
@@ -243,15 +243,22 @@ def include(terms: Terms, draft: Draft, source: int) -> bool:
 
 
 @inlined
+def include_taps(node: Record, reads: Reads, terms: Terms, row: int, draft: Draft) -> bool:
+    """`include` all that a row reads. Was there room?"""
+    for tap in range(node.taps):
+        if not include(terms, draft, handle_at(terms, tap_address(node, reads, row, tap))):
+            return False
+    return True
+
+
+@inlined
 def target_of(terms: Terms, source: int, term: int) -> int:
     """Where the draft's term starts for one of a source that it includes."""
     return int(terms.targets[name_of(terms, source, term)] & (_PLACES - 1))
 
 
 @inlined
-def add_weighted(
-    terms: Terms, draft: Draft, first: int, address: int, consecutive: bool, weight: Lanes
-) -> Lanes:
+def add_weighted(terms: Terms, first: int, address: int, consecutive: bool, weight: Lanes) -> Lanes:
     """Add to a vector of the draft the terms at an address, times a weight. Returns their rest.
 
     The draft must include their row.
